@@ -1,0 +1,190 @@
+"""What the array API standard lacks: top-k, scatter, and moves between libraries and devices.
+
+Each function uses a library's own routine where there is one, and standard calls otherwise.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_cupy_array, is_jax_array, is_torch_array, to_device
+
+Array: TypeAlias = Any
+
+
+class Place(NamedTuple):
+    """An array library and one of its devices."""
+
+    xp: Any
+    device: Any
+
+    @property
+    def library(self) -> str:
+        return str(self.xp.__name__.removeprefix("array_api_compat.").partition(".")[0])
+
+    @property
+    def has_float64(self) -> bool:
+        return "float64" in self.xp.__array_namespace_info__().dtypes(device=self.device)
+
+    def __str__(self) -> str:
+        return "numpy" if self.xp is np else f"{self.library} ({self.device})"
+
+    def arange(self, count: int) -> Array:
+        return self.xp.arange(count, dtype=self.xp.int64, device=self.device)
+
+
+HOST = Place(np, "cpu")
+
+
+def namespace(array: Array) -> Any:
+    # NumPy 2 follows the standard itself, and skipping the wrappers matters on small jobs.
+    return np if isinstance(array, np.ndarray | np.generic) else array_namespace(array)
+
+
+def place_of(array: Array) -> Place:
+    xp = namespace(array)
+    return HOST if xp is np else Place(xp, device(array))
+
+
+def to_host(array: Array) -> np.ndarray:
+    """Return ``array`` as a NumPy array, without a copy if it is already in host memory."""
+    if isinstance(array, np.ndarray):
+        return array
+    if is_cupy_array(array):
+        return np.asarray(array.get())
+    if is_torch_array(array):
+        # NumPy has no bfloat16 or float8; float32 holds both exactly.
+        narrow_float = array.is_floating_point() and array.element_size() < 4
+        return np.asarray((array.float() if narrow_float else array).numpy(force=True))
+    if is_jax_array(array):
+        host = np.asarray(array)
+        return host.astype(np.float32) if host.dtype.kind == "V" else host
+    default = namespace(array).__array_namespace_info__().default_device()
+    return np.from_dlpack(to_device(array, default))
+
+
+def move(array: Array, place: Place) -> Array:
+    """Return ``array`` in ``place``. Where that lacks 64-bit types, its widest types are used."""
+    if place.xp is np:
+        return to_host(array)
+    if namespace(array) is place.xp:
+        return array if device(array) == place.device else to_device(array, place.device)
+    host = to_host(array)
+    dtype = host.dtype.newbyteorder("=")
+    if dtype.itemsize >= 8 or dtype == np.float16:
+        name = dtype.name if dtype.kind in "iu" else "float64" if dtype.itemsize >= 8 else "float32"
+        offered = place.xp.__array_namespace_info__().dtypes(device=place.device)
+        if name == "uint64" and name not in offered:
+            name = "float64"
+        dtype = np.dtype(name if name in offered else name.replace("64", "32"))
+    # torch refuses negative strides, and warns about read-only memory.
+    return place.xp.asarray(np.require(host, dtype, "CW"), device=place.device)
+
+
+def item_size(array: Array) -> int:
+    xp = namespace(array)
+    if xp is np:
+        return int(array.itemsize)
+    if array.dtype == xp.bool:
+        return 1
+    return int((xp.iinfo if xp.isdtype(array.dtype, "integral") else xp.finfo)(array.dtype).bits // 8)
+
+
+def slices(count: int, size: int, start: int = 0) -> Iterator[slice]:
+    """Cut ``range(start, count)`` into slices of at most ``size``, none reaching past the end."""
+    size = max(1, size)
+    return (slice(first, min(first + size, count)) for first in range(start, count, size))
+
+
+def take_rows(array: Array, rows: Array | slice) -> Array:
+    if isinstance(rows, slice):
+        return array[rows, ...]
+    if isinstance(array, np.ndarray):
+        # np.take is faster, but first copies the whole of an array that is not contiguous.
+        return array.take(rows, axis=0) if array.flags.c_contiguous and array.flags.aligned else array[rows]
+    if is_torch_array(array) and not array.dtype.is_signed and array.element_size() > 1:
+        return array.view(getattr(namespace(array), f"int{8 * array.element_size()}"))[rows].view(array.dtype)
+    return namespace(array).take(array, rows, axis=0)
+
+
+def put_rows(array: Array, rows: Array | slice, values: Array) -> None:
+    """Set ``array[rows] = values`` in place, for distinct ``rows``."""
+    if isinstance(rows, slice) or _indexes_like_numpy(array):
+        array[rows, ...] = values
+        return
+    xp = namespace(array)
+    order = xp.argsort(rows)
+    wanted = place_of(array).arange(array.shape[0])
+    found = xp.take(order, xp.searchsorted(xp.take(rows, order), wanted) % rows.shape[0])
+    chosen = xp.reshape(xp.take(rows, found) == wanted, (-1,) + (1,) * (array.ndim - 1))
+    array[...] = xp.where(chosen, xp.take(values, found, axis=0), array)
+
+
+def smallest_columns(values: Array, count: int) -> Array:
+    """Return the columns of each row's ``count`` smallest values, in no order and with ties broken anyhow."""
+    if is_torch_array(values):
+        return values.topk(count, dim=1, largest=False, sorted=False).indices
+    if _indexes_like_numpy(values):
+        return values.argpartition(count - 1, axis=1)[:, :count]
+    return namespace(values).argsort(values, axis=1)[:, :count]
+
+
+def kth_smallest(values: Array, k: int) -> Array:
+    """Return each row's ``k``-th smallest value, counting from 1."""
+    xp = namespace(values)
+    if xp is np:
+        return np.partition(values, k - 1, axis=1)[:, k - 1]
+    return xp.max(xp.take_along_axis(values, smallest_columns(values, k), axis=1), axis=1)
+
+
+def true_cells(mask: Array) -> tuple[Array, Array]:
+    """Return the rows and columns of the true cells of a matrix, row by row."""
+    xp = namespace(mask)
+    # NumPy's nonzero skips runs of zeros only in one dimension.
+    (cells,) = xp.nonzero(xp.reshape(mask, (-1,)))
+    return cells // mask.shape[1], cells % mask.shape[1]
+
+
+def tally(slots: Array, weights: Array, count: int) -> Array:
+    """Sum each row's ``weights`` into ``count`` slots, from the first column to the last on every backend."""
+    place = place_of(slots)
+    xp, (rows, columns) = place.xp, slots.shape
+    if xp is np:
+        cells = (slots + count * np.arange(rows)[:, None]).ravel()
+        totals = np.bincount(cells, weights.ravel(), rows * count)
+        return totals.astype(np.float64, copy=False).reshape(rows, count)
+    totals = xp.zeros((rows, count), dtype=xp.float64, device=place.device)
+    each_row, each_slot = place.arange(rows), place.arange(count)
+    for column in range(columns):
+        if _indexes_like_numpy(totals):
+            totals[each_row, slots[:, column]] += weights[:, column]
+        else:
+            here = slice(column, column + 1)
+            totals += xp.where(slots[:, here] == each_slot, weights[:, here], 0.0)
+    return totals
+
+
+def sqrt(values: Array) -> Array:
+    """Return correctly rounded square roots, which torch does not give on the CPU."""
+    if is_torch_array(values) and values.device.type == "cpu":
+        return namespace(values).asarray(np.sqrt(values.numpy()))
+    return namespace(values).sqrt(values)
+
+
+def divide(values: Array, divisor: float) -> Array:
+    """Divide with one rounding. By a Python number, torch on a GPU multiplies by the reciprocal instead."""
+    return values / namespace(values).asarray(divisor, dtype=values.dtype, device=place_of(values).device)
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """Multiply matrices and keep their dtype, also inside a caller's ``torch.autocast``."""
+    if is_torch_array(left):
+        import torch
+
+        with torch.autocast(left.device.type, enabled=False):
+            return left @ right
+    return left @ right
+
+
+def _indexes_like_numpy(array: Array) -> bool:
+    return isinstance(array, np.ndarray) or is_cupy_array(array) or is_torch_array(array)

@@ -1,0 +1,119 @@
+"""What each engine offers the planner and at what cost, and when ``engine="auto"`` turns to kernels.
+
+Costs are nanoseconds on one core. Only their ratios matter, and only to speed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from knn_xp.compat import HOST, item_size
+from knn_xp.metrics import Metric
+from knn_xp.search.embedding import Embedding
+from knn_xp.search.plan import Screen
+from knn_xp.search.portable import DirectScreen, ProductScreen
+from knn_xp.search.prepare import Training
+from knn_xp.search.survey import Survey
+
+
+class Cost(NamedTuple):
+    """A fixed cost, plus one for each column."""
+
+    fixed: float
+    each: float
+
+    def __call__(self, width: float) -> float:
+        return self.fixed + self.each * width
+
+
+class Code(NamedTuple):
+    """A number format that a screen can compare: its cost a pair, and its steps either side of zero."""
+
+    name: str
+    pair: Cost
+    levels: float
+
+    def embedding(self, survey: Survey) -> Embedding:
+        return survey.as_bytes if self.name == "uint8" else survey.embedding
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """A pair of screens with their costs. ``codes`` lists a metric's formats from coarsest to finest."""
+
+    direct: type[Screen]
+    screened: type[Screen]
+    codes: Callable[[Metric, int], list[Code]]
+    setup: float
+    encode_row: Cost
+    direct_cost: Cost
+    verify_cost: Cost
+    most_axes: int
+    bit_code: Code | None = None
+    has_trees: bool = False
+
+    def direct_pair(self, width: int, item_bytes: int, metric: Metric) -> float:
+        return self.direct_cost(
+            width * (0.5 if item_bytes == 1 else 1) * (2 if metric.name == "cosine" else 1)
+        )
+
+    def verify_pair(self, width: int, item_bytes: int) -> float:
+        return self.verify_cost(width * (1 + item_bytes) / 5)
+
+    def bits(self, metric: Metric, width: int) -> Code | None:
+        """Return the format for two-valued rows, if counting differing bits measures this metric."""
+        return self.bit_code if width >= 16 and metric.name not in ("cosine", "chebyshev") else None
+
+    def projected_code(self, codes: list[Code]) -> Code:
+        """Return the coarsest format that can hold principal coordinates, whose sizes differ widely."""
+        return next(code for code in codes if code.levels > 500)
+
+
+def _product_codes(metric: Metric, width: int) -> list[Code]:
+    # The Euclidean norm bounds the others, but too loosely to prune once their ratio can be large.
+    if metric.name == "hamming" or (metric.p != 2 and width ** abs(min(1 / metric.p, 4) - 0.5) > 4):
+        return []
+    return [Code("float32", Cost(0.4, 0.01), 2.0**10), Code("float64", Cost(0.8, 0.02), 2.0**24)]
+
+
+PORTABLE = Engine(
+    DirectScreen,
+    ProductScreen,
+    _product_codes,
+    setup=6e5,
+    encode_row=Cost(150, 5),
+    direct_cost=Cost(10, 1.5),
+    verify_cost=Cost(150, 1.5),
+    most_axes=256,
+)
+
+# Importing Numba and loading cached kernels takes about this long.
+_KERNEL_START = 5e8
+
+
+class _Usage:
+    """The searches that this process has run on the host under ``engine="auto"``."""
+
+    searches = 0
+    work = 0.0
+    kernels_loaded = False
+
+
+def choose_engine(name: str, training: Training, queries: int, expected: int) -> Engine:
+    """Return the engine for a search of ``queries`` queries, out of ``expected`` in all."""
+    metric, backend, _ = training.setting
+    if name == "portable" or backend.product is not HOST or metric.name == "minkowski":
+        return PORTABLE
+    if name == "auto" and not _Usage.kernels_loaded:
+        rows, width = training.rows.shape
+        codes = PORTABLE.codes(metric, width)
+        pair = (
+            codes[0].pair(width) if codes else PORTABLE.direct_pair(width, item_size(training.rows), metric)
+        )
+        work = rows * (expected * pair + PORTABLE.encode_row(width))
+        _Usage.searches += queries > 0
+        in_a_loop = _Usage.searches >= 16 or (_Usage.searches >= 2 and _Usage.work > _KERNEL_START / 8)
+        _Usage.work += work * (queries > 0)
+        if work < _KERNEL_START and not in_a_loop:
+            return PORTABLE
+    return PORTABLE

@@ -1,0 +1,105 @@
+"""What the planner hands to the driver, and what the driver asks of a screen."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from knn_xp.compat import Array
+from knn_xp.dispatch import Backend
+from knn_xp.metrics import Metric
+from knn_xp.resources import Resources
+from knn_xp.search.embedding import Embedding
+from knn_xp.search.select import Neighbours
+
+
+class NotPruning(Exception):
+    """A screen let so many rows through that the plan's fallback would be faster."""
+
+
+class NotFinite(Exception):
+    """The training rows hold NaN or infinity."""
+
+
+class Setting(NamedTuple):
+    """What stays the same through all the searches of one index."""
+
+    metric: Metric
+    backend: Backend
+    resources: Resources
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """How to search. Plans differ in speed, never in their answers.
+
+    Attributes
+    ----------
+    screen : type
+        The screen to build.
+    code : str or None
+        The number format that the screen compares, or None to verify every row.
+    embedding : Embedding or None
+        The map from rows to the points that are coded.
+    guide : Embedding or None
+        The map to the few coordinates that a tree of bounding boxes splits on, if there is a tree.
+    leaf_rows : int
+        The least number of rows in a leaf of that tree.
+    copies : int or None
+        If set, only this many copies of a repeated row are searched, which suits any k up to it.
+    narrow : bool
+        Whether to try holding the rows as bytes.
+    allowance : float
+        The share of all pairs that the screen may verify before it gives way to ``fallback``.
+    """
+
+    screen: "type[Screen]"
+    code: str | None = None
+    embedding: Embedding | None = None
+    guide: Embedding | None = None
+    leaf_rows: int = 0
+    copies: int | None = None
+    narrow: bool = False
+    allowance: float = math.inf
+    fallback: "Plan | None" = None
+
+    def __str__(self) -> str:
+        steps = []
+        if self.copies is not None:
+            steps.append(f"keep the first {self.copies} copies of each repeated row")
+        if self.guide is not None:
+            steps.append(f"skip far leaves of a tree on {self.guide.width} coordinates")
+        if self.embedding is None:
+            steps.append("compute every distance directly")
+        else:
+            axes = self.embedding.axes
+            columns = "all columns" if axes is None else f"{axes.shape[1]} principal axes"
+            steps.append(f"screen {columns} as {self.code}, then verify the survivors")
+        return f"{self.screen.engine} engine: {'; '.join(steps)}"
+
+
+class Screen(Protocol):
+    """Some training rows, prepared for finding the nearest of them.
+
+    Construction and ``nearest`` raise ``NotFinite`` if they meet NaN or infinity, and between them they look at
+    every row.
+    """
+
+    engine: Any
+
+    def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None: ...
+
+    @staticmethod
+    def row_bytes(rows: Array, plan: Plan) -> int:
+        """Return the memory that preparing one row takes."""
+
+    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+        """Return how many queries to search at once, and into how many parts to cut the rows for each."""
+
+    def arrange(self, queries: Array) -> Array | None:
+        """Return an order that puts similar queries together, or None if order does not matter."""
+
+    def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
+        """Return each query's ``k`` nearest rows in part ``part[0]`` of ``part[1]``.
+
+        Rows beyond a query's entry in ``radii`` may be left out. Raises ``NotPruning`` past the allowance.
+        """

@@ -1,0 +1,170 @@
+"""The screens written in array API calls alone, which run on every backend."""
+
+import math
+
+import numpy as np
+
+from knn_xp.compat import (
+    Array,
+    kth_smallest,
+    matmul,
+    move,
+    namespace,
+    place_of,
+    slices,
+    smallest_columns,
+    take_rows,
+    true_cells,
+)
+from knn_xp.resources import run
+from knn_xp.search.plan import NotPruning, Plan, Setting
+from knn_xp.search.prepare import block_rows, require_finite
+from knn_xp.search.product import ProductCode
+from knn_xp.search.select import Neighbours, best_of_matrix, best_of_pairs, merge, no_neighbours, renumber
+
+
+class DirectScreen:
+    """No screening: the deciding distance of every pair, a tile at a time."""
+
+    engine = "portable"
+
+    def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None:
+        require_finite(rows)
+        self._rows, self._metric, self._resources = rows, setting.metric, setting.resources
+        self._pairs = block_rows(rows.shape[1], setting.resources, namespace(rows) is np)
+
+    @staticmethod
+    def row_bytes(rows: Array, plan: Plan) -> int:
+        return 0
+
+    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+        return max(1, min(self._pairs // min(self._rows.shape[0], 64), self._cells() // (16 * k))), 1
+
+    def arrange(self, queries: Array) -> None:
+        return None
+
+    def _cells(self) -> int:
+        # Selecting from a tile in which every distance ties takes about a dozen numbers for each.
+        return self._resources.for_tile // 192
+
+    def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
+        place, count = place_of(queries), queries.shape[0]
+        best = None
+        for tile in slices(self._rows.shape[0], max(k, self._cells() // count)):
+            pieces = [
+                self._metric.distance(queries[:, None, :], self._rows[None, piece, :])
+                for piece in slices(tile.stop, self._pairs // count, tile.start)
+            ]
+            found = renumber(best_of_matrix(place.xp.concat(pieces, axis=1), k), tile.start)
+            best = found if best is None else merge(best, found, k=k)
+        if best is None or best.indices.shape[1] < k:
+            best = merge(best or no_neighbours(place, count, 0), no_neighbours(place, count, k), k=k)
+        return best
+
+
+class ProductScreen:
+    """Screening by one matrix product for each tile, whose entries bound squared distances from below."""
+
+    engine = "portable"
+
+    def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None:
+        require_finite(rows)
+        self._rows, self._plan, self._setting = rows, plan, setting
+        self._code = ProductCode(plan, setting, rows.shape[1])
+        work, resources = setting.backend.work, setting.resources
+        self._pairs = block_rows(rows.shape[1], resources, work.xp is np)
+        codes = self._code.blank_rows(rows.shape[0] + _LARGEST_GROUP)
+
+        def encode(block: slice) -> None:
+            codes[block, :] = self._code.of_rows(rows[block, :])
+
+        run(encode, slices(rows.shape[0], 2 * self._pairs), resources.threads)
+        self._codes = move(codes, self._code.place)
+
+    @staticmethod
+    def row_bytes(rows: Array, plan: Plan) -> int:
+        return ProductCode.size(plan)
+
+    def _group(self, k: int) -> int:
+        """Return how many rows share one minimum: fewer minima to rank, but more scores to look into."""
+        return max(1, min(_LARGEST_GROUP, int(math.sqrt(self._rows.shape[0] / k) / 3)))
+
+    def _scores_at_once(self, k: int) -> int:
+        return int(0.8 * self._setting.resources.for_tile / (self._code.item_size + 32 / self._group(k)))
+
+    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+        resources = self._setting.resources
+        size = max(
+            self._scores_at_once(k) // self._rows.shape[0], min(256, math.isqrt(self._scores_at_once(k)))
+        )
+        size = min(size, resources.for_tile // (8 * (32 * self._rows.shape[1] + 160 * k)))
+        return max(1, min(size, max(64, -(-queries // resources.threads)))), 1
+
+    def arrange(self, queries: Array) -> None:
+        return None
+
+    def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
+        work, count, group = self._setting.backend.work, queries.shape[0], self._group(k)
+        xp, rows = work.xp, self._rows.shape[0]
+        codes, limits_for = self._code.of_queries(queries)
+        codes = move(codes, self._code.place)
+        best = no_neighbours(work, count, k)
+        allowance = self._plan.allowance * rows * max(count, 32) + 8 * k * count
+        for tile in slices(rows, max(1, self._scores_at_once(k) // count // group) * group):
+            # Group g holds rows g, g + groups, g + 2 * groups, ..., so its minimum is an elementwise one.
+            groups = -(-(tile.stop - tile.start) // group)
+            scores = matmul(codes, self._codes[tile.start : tile.start + groups * group, :].T)
+            scores = xp.reshape(move(scores, work), (count, group, groups))
+            minima = xp.min(scores, axis=1)
+            if tile.start == 0 and groups >= k:
+                radii = xp.minimum(radii, self._first_radii(queries, scores, minima, k))
+            limits = limits_for(radii)
+            open_owners, open_groups = true_cells(minima <= limits[:, None])
+            for some in slices(open_owners.shape[0], self._setting.resources.for_tile // (1024 * group)):
+                owners, columns = open_owners[some], open_groups[some]
+                cells, members = true_cells(
+                    _members(scores, owners, columns) <= xp.take(limits, owners)[:, None]
+                )
+                survivors = tile.start + members * groups + xp.take(columns, cells)
+                real = survivors < rows
+                owners, survivors = xp.take(owners, cells)[real], survivors[real]
+                allowance -= survivors.shape[0]
+                if allowance < 0:
+                    raise NotPruning
+                distances = self._verify(queries, owners, survivors)
+                close = distances <= xp.take(radii, owners)
+                best = merge(
+                    best, best_of_pairs(owners[close], survivors[close], distances[close], count, k), k=k
+                )
+            radii = xp.minimum(radii, best.distances[:, -1])
+            del scores, minima
+        return best
+
+    def _first_radii(self, queries: Array, scores: Array, minima: Array, k: int) -> Array:
+        """Verify the most promising rows, whose k-th distance is an upper bound on the final one."""
+        work, (count, groups) = self._setting.backend.work, minima.shape
+        xp = work.xp
+        tried = min(groups, k + 8 if self._code.projects else k)
+        owners = work.arange(count * tried) // tried
+        columns = xp.reshape(smallest_columns(minima, tried), (-1,))
+        rows = columns + groups * xp.argmin(_members(scores, owners, columns), axis=1)
+        return kth_smallest(xp.reshape(self._verify(queries, owners, rows), (count, tried)), k)
+
+    def _verify(self, queries: Array, owners: Array, rows: Array) -> Array:
+        work = self._setting.backend.work
+        distances = work.xp.empty(rows.shape, dtype=work.xp.float64, device=work.device)
+        for some in slices(rows.shape[0], self._pairs):
+            pair = take_rows(queries, owners[some]), take_rows(self._rows, rows[some])
+            distances[some] = self._setting.metric.distance(*pair)
+        return distances
+
+
+_LARGEST_GROUP = 64
+
+
+def _members(scores: Array, owners: Array, columns: Array) -> Array:
+    """Return ``scores[owners, :, columns]``."""
+    place, (_, group, groups) = place_of(scores), scores.shape
+    xp = place.xp
+    cells = (owners * (group * groups) + columns)[:, None] + groups * place.arange(group)
+    return xp.reshape(xp.take(xp.reshape(scores, (-1,)), xp.reshape(cells, (-1,))), cells.shape)

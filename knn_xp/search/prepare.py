@@ -1,0 +1,146 @@
+"""Training rows, and their preparation a chunk at a time: narrowed, thinned of copies, and screened."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_xp.compat import Array, item_size, matmul, move, namespace, place_of, slices, take_rows
+from knn_xp.inputs import check_finite
+from knn_xp.resources import Resources, run
+from knn_xp.search.embedding import Embedding
+from knn_xp.search.plan import NotFinite, Plan, Screen, Setting
+
+_CACHED_VALUES = 1 << 17
+
+
+class Chunk(NamedTuple):
+    """A screen over the training rows ``first + numbers``, or over all from ``first`` on if that is None."""
+
+    screen: Screen
+    first: int
+    numbers: Array | None
+
+
+class Training:
+    """The training rows of an index.
+
+    Rows that the index owns are prepared whole, and kept. Borrowed rows stay where they are, and what is
+    prepared from them counts as working memory, so they are cut into chunks where that would not fit.
+    """
+
+    def __init__(self, rows: Array, setting: Setting, *, borrowed: bool) -> None:
+        self.rows, self.setting, self.borrowed = rows, setting, borrowed
+        self._kept: dict[Plan, Chunk] = {}
+
+    def spans(self, rows: slice, plan: Plan) -> Iterator[slice]:
+        """Cut ``rows`` into spans of equal length that can each be prepared within the memory limit."""
+        count = rows.stop - rows.start
+        chunks = -(-count // self.most_rows(plan))
+        return slices(rows.stop, -(-count // chunks), rows.start)
+
+    def most_rows(self, plan: Plan) -> int:
+        if not self.borrowed:
+            return int(self.rows.shape[0])
+        width = self.rows.shape[1]
+        stored = width * item_size(self.rows)
+        row_bytes = plan.screen.row_bytes(self.rows, plan) + plan.narrow * width
+        row_bytes += stored * (place_of(self.rows) != self.setting.backend.work)
+        row_bytes += (stored + 64) * (plan.copies is not None)
+        return max(1, self.setting.resources.for_rows // row_bytes) if row_bytes else int(self.rows.shape[0])
+
+    def prepared(self, span: slice, plan: Plan) -> Chunk:
+        whole = span.stop - span.start == self.rows.shape[0]
+        if whole and (chunk := self._kept.get(plan)) is not None:
+            return chunk
+        if self.borrowed:
+            self.forget()
+        rows, numbers = move(self.rows[span, ...], self.setting.backend.work), None
+        if plan.narrow:
+            rows = narrowed(rows, self.setting.resources)
+        if plan.copies is not None and plan.embedding is not None:
+            numbers = _first_copies(rows, plan.copies, plan.embedding, self.setting.resources)
+            rows = take_rows(rows, numbers)
+        chunk = Chunk(plan.screen(rows, plan, self.setting), span.start, numbers)
+        if whole:
+            self._kept[plan] = chunk
+        return chunk
+
+    def forget(self) -> None:
+        """Free the screens of earlier plans."""
+        self._kept = {}
+
+
+def require_finite(rows: Array) -> None:
+    """Raise ``NotFinite`` if ``rows`` hold NaN or infinity. The index then finds the row's true number."""
+    try:
+        check_finite(rows, "X")
+    except ValueError:
+        raise NotFinite from None
+
+
+def block_rows(width: int, resources: Resources, on_host: bool = True) -> int:
+    """Return how many rows to convert at once, allowing for several float64 temporaries."""
+    values = resources.for_tile // 48
+    return max(1, (min(values, _CACHED_VALUES) if on_host else values) // (width + 8))
+
+
+def narrowed(rows: Array, resources: Resources) -> Array:
+    """Return ``rows`` as uint8 if that loses nothing, and otherwise unchanged. Pixels often come as floats."""
+    place = place_of(rows)
+    xp = place.xp
+    if rows.dtype == xp.uint8:
+        return rows
+    narrow = xp.empty(rows.shape, dtype=xp.uint8, device=place.device)
+    lossless = True
+
+    def convert(block: slice) -> None:
+        nonlocal lossless
+        if lossless:
+            values = rows[block, ...]
+            narrow[block, ...] = converted = xp.astype(values, xp.uint8)
+            # Going back through a signed byte would hide the loss of its sign.
+            if xp is not np:
+                converted, values = xp.astype(converted, xp.float64), xp.astype(values, xp.float64)
+            if not xp.all(converted == values):
+                lossless = False
+
+    run(convert, slices(rows.shape[0], 2 * block_rows(rows.shape[1], resources, xp is np)), resources.threads)
+    return narrow if lossless else rows
+
+
+def row_hashes(points: Array) -> Array:
+    """Return 31-bit numbers that are nearly always equal for equal centred points, and seldom otherwise."""
+    xp = namespace(points)
+    mixture = move(np.cos(np.arange(1.0, points.shape[1] + 1) ** 2) * 2.0**28, place_of(points))
+    mixed = matmul(points, mixture)
+    return xp.astype(xp.where(xp.abs(mixed) < 2.0**62, mixed, 0.0), xp.int64) & (2**31 - 1)
+
+
+def _first_copies(rows: Array, copies: int, embedding: Embedding, resources: Resources) -> Array:
+    """Return the numbers of the rows to search, leaving out rows with ``copies`` equal rows before them.
+
+    Equal rows are at equal distances and ties go to the lower row, so those cannot be among the nearest.
+    """
+    place, count = place_of(rows), rows.shape[0]
+    xp, size = place.xp, block_rows(rows.shape[1], resources, place.xp is np)
+    keys = place.arange(count)
+
+    def add_hashes(block: slice) -> None:
+        keys[block] += row_hashes(embedding.centred(rows[block, ...])) << 32
+
+    run(add_hashes, slices(count, size), resources.threads)
+    order = xp.sort(keys, stable=False) & (2**32 - 1)
+    # Hashes only bring candidates together. Rows count as copies once their values have been compared.
+    differs = xp.zeros(count, dtype=xp.int64, device=place.device)
+
+    def compare(block: slice) -> None:
+        values = take_rows(rows, order[block.start - 1 : block.stop])
+        differs[block] = xp.astype(xp.any(values[1:, :] != values[:-1, :], axis=1), xp.int64)
+
+    run(compare, slices(count, size, 1), resources.threads)
+    if count <= copies:
+        return place.arange(count)
+    group = xp.cumulative_sum(differs)
+    kept = order[copies:][group[copies:] != group[: count - copies]]
+    return xp.sort(xp.concat([order[:copies], kept]), stable=False)

@@ -1,0 +1,215 @@
+"""Measure a sample of the training rows for the planner. Nothing here can affect an answer."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from knn_xp.compat import move, place_of, take_rows, to_host
+from knn_xp.metrics import unit_rows
+from knn_xp.search.embedding import Embedding, contracted
+from knn_xp.search.prepare import Training, require_finite, row_hashes
+
+_FEW_ROWS = 32
+_PROBES = 32
+SAMPLE_ROWS = 2048
+
+
+class Survey:
+    """Properties of the training rows, each measured when first asked for.
+
+    ``size`` rows are sampled for the costlier ones.
+    """
+
+    def __init__(self, training: Training, size: int) -> None:
+        self._training = training
+        self._count, self._width = training.rows.shape
+        self._size = min(size, self._count)
+        self._unit = training.setting.metric.name == "cosine"
+
+    def _sample(self, size: int) -> np.ndarray:
+        rows = self._training.rows
+        # Steps of the golden ratio spread out evenly, yet match no period that the rows may have.
+        step = next(
+            step
+            for step in range(int(0.618 * self._count), 2 * self._count + 2)
+            if math.gcd(step, self._count) == 1
+        )
+        chosen = np.arange(min(size, self._count)) * step % self._count
+        sample = to_host(take_rows(rows, move(chosen, place_of(rows))))
+        require_finite(sample)
+        return sample
+
+    @cached_property
+    def _few(self) -> np.ndarray:
+        most = self._training.setting.resources.for_batch // (32 * self._width)
+        return self._sample(min(most, max(_FEW_ROWS, 1024 // self._width)) or 1)
+
+    @cached_property
+    def _extremes(self) -> tuple[float, float]:
+        return float(self._few.min()), float(self._few.max())
+
+    @cached_property
+    def holds_bytes(self) -> bool:
+        low, high = self._extremes
+        return low >= 0 and high <= 255 and (self._few.dtype.kind != "f" or bool((self._few % 1 == 0).all()))
+
+    @cached_property
+    def as_bits(self) -> Embedding | None:
+        """The map to 0 and 1, if the rows seem to hold only two values."""
+        low, high = self._extremes
+        if not 2.0**-900 < high - low < 2.0**900 or not ((self._few == low) | (self._few == high)).all():
+            return None
+        return Embedding(np.full(self._width, low), 1 / (high - low), low=0.0, high=1.0)
+
+    @cached_property
+    def as_bytes(self) -> Embedding:
+        """The map to 0..255 that suits most values."""
+        if self.holds_bytes:
+            return Embedding(np.zeros(self._width), 1.0, low=0.0, high=255.0)
+        # A row that is clipped has no upper bound, so the range reaches well past the sample's.
+        points = np.abs(self.embedding.centred(self._few))
+        half_range = 1.5 * min(points.max(), 16.0) or 1.0
+        scale = _within_limits(self.embedding.scale * 127.5 / half_range)
+        centre = np.clip(self.embedding.centre - 127.5 / scale, -1e308, 1e308)
+        return Embedding(centre, scale, low=0.0, high=255.0)
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        """The map that centres the rows and brings them near 1, unmoved by a few outliers."""
+        rows = self._few.astype(np.float64)
+        rows = unit_rows(rows) if self._unit else rows
+        trim = len(rows) // 16
+        middle = np.sort(rows.T, axis=1)[:, trim : len(rows) - trim]
+        # The clip keeps the centre of a constant column exact.
+        centre = np.clip((middle / middle.shape[1]).sum(axis=1), middle[:, 0], middle[:, -1])
+        sizes = np.sort(np.abs(rows - centre).max(axis=1))
+        typical = float(sizes[len(sizes) * 3 // 4] or sizes[-1] or 1.0)
+        return Embedding(centre, _within_limits(1 / typical), self._unit)
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return self._sample(self._size)
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points of the sample's distinct rows, and how often each occurs."""
+        points = self.embedding.centred(self._rows)
+        _, first, counts = np.unique(row_hashes(points), return_index=True, return_counts=True)
+        if len(first) < len(points):
+            points = points[np.sort(first)]
+        return points.astype(np.float32) if self._width > 16 else points, counts
+
+    @property
+    def copies(self) -> float:
+        """How many other copies a typical row has."""
+        counts = self._distinct[1]
+        return float((counts * (counts - 1)).sum() / self._size * self._count / self._size)
+
+    @property
+    def distinct_rows(self) -> float:
+        """Roughly how many distinct rows there are. Those seen only once stand for the unseen."""
+        counts = self._distinct[1]
+        return float(len(counts) + (counts == 1).sum() * (self._count / self._size - 1))
+
+    @cached_property
+    def _distances(self) -> np.ndarray:
+        """Distances from a few sampled rows to the other sampled rows, nearest first."""
+        return np.sort(_probe_distances(self._distinct[0]), axis=1)
+
+    @property
+    def measurable(self) -> bool:
+        return len(self._distinct[0]) >= 2 * _PROBES
+
+    @cached_property
+    def contrast(self) -> float:
+        """How much farther a typical row is than a near one. Near 1, nothing can be skipped."""
+        return _median(self._distances[:, self._distances.shape[1] // 2] / self._distances[:, 0])
+
+    @cached_property
+    def dimension(self) -> float:
+        """The power of the radius by which the number of rows within it grows."""
+        # The logarithms of the first and fifth distances differ by (1 + 1/2 + 1/3 + 1/4) / dimension on average.
+        growth = _median(np.log(self._distances[:, 4] / self._distances[:, 0]))
+        return min(max(1.9 / max(growth, 1e-9), 1.0), self._width)
+
+    def _rank(self, k: int) -> tuple[int, float]:
+        """Return the place among sampled neighbours nearest to the k-th of all, and the rank that it stands for."""
+        stride = self.distinct_rows / self._distances.shape[1]
+        place = min(max(1, round(k / stride)), self._distances.shape[1])
+        return place - 1, place * stride
+
+    def survivors_of_rounding(self, k: int, levels: float) -> float:
+        """Estimate the rows that a query must verify when each point is rounded to +-``levels`` steps."""
+        place, rank = self._rank(k)
+        step = _median(np.abs(self._distinct[0][:_PROBES]).max(axis=1)) / levels
+        error = 2 * step * math.sqrt(self._width / 12)
+        radii = self._distances[:, place]
+        radius = _median(radii) * min(1.0, k / rank) ** (1 / self.dimension)
+        seen = (self._distances <= radii[:, None] + error).mean() * self.distinct_rows
+        return float(min(seen, k * math.exp(min(50.0, self.dimension * math.log1p(error / radius)))))
+
+    def survivors_of_projection(self, k: int, embedding: Embedding) -> float:
+        """Estimate the rows that a query must verify when only the projected points are compared."""
+        place, rank = self._rank(k)
+        seen = self.share_within(place, embedding) * self.distinct_rows
+        return float(seen * min(1.0, k / rank) ** 0.6)
+
+    def share_within(self, place: int, embedding: Embedding) -> float:
+        """Return the share of rows whose projections are no farther than the sampled neighbour at ``place``."""
+        points = self._distinct[0]
+        if embedding.axes is not None:
+            count = embedding.axes.shape[1]
+            points = self._projected[:, :count]
+            if embedding.remainder:
+                points = np.column_stack([points, self._remainders(count)])
+        return float((_probe_distances(points) <= self._distances[:, place, None] * 1.001).mean())
+
+    def find_axes(self, count: int) -> int:
+        """Find up to ``count`` principal axes by subspace iteration, and return how many there are."""
+        points = self._distinct[0][_PROBES:].astype(np.float32)
+        lengths = np.sqrt(np.vecdot(points, points))
+        # Outliers would each claim an axis.
+        points /= np.maximum(lengths, 3 * _median(lengths) + 1e-30)[:, None]
+        axes = _orthonormal(points.T @ (points @ points[: count + 8].T))
+        axes = _orthonormal(points.T @ (points @ axes))
+        self._axes = contracted(axes[:, :count]) if axes.size else axes
+        self._projected = self._distinct[0].astype(np.float32, copy=False) @ self._axes
+        return int(self._axes.shape[1])
+
+    def _remainders(self, count: int) -> np.ndarray:
+        points, projected = self._distinct[0], self._projected[:, :count]
+        return np.sqrt(np.maximum(np.vecdot(points, points) - np.vecdot(projected, projected), 0))
+
+    def projection(self, width: int, *, remainder: bool = True) -> Embedding:
+        """Return the projection to ``width`` coordinates, the last being the remainder if that is worth having."""
+        if remainder:
+            # A short remainder is mostly rounding error.
+            lengths = np.linalg.vector_norm(self._distinct[0][: 4 * _PROBES], axis=1)
+            remainder = _median(self._remainders(width - 1)[: len(lengths)]) > 0.12 * _median(lengths)
+        axes = np.ascontiguousarray(self._axes[:, : width - remainder])
+        return replace(self.embedding, axes=axes, remainder=remainder)
+
+
+def _probe_distances(points: np.ndarray) -> np.ndarray:
+    squares = np.vecdot(points, points)
+    distances = squares[:_PROBES, None] + squares[_PROBES:] - 2 * (points[:_PROBES] @ points[_PROBES:].T)
+    # Below this floor the expansion shows only its own rounding.
+    return np.sqrt(np.maximum(distances, np.finfo(points.dtype).eps * squares[:_PROBES, None] + 1e-30))
+
+
+def _orthonormal(vectors: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of the columns, strongest direction first, without negligible ones."""
+    wide = vectors.astype(np.float64)
+    strengths, directions = np.linalg.eigh(wide.T @ wide)
+    kept = np.flatnonzero(strengths > 1e-12 * strengths[-1])[::-1]
+    return (wide @ (directions[:, kept] / np.sqrt(strengths[kept]))).astype(np.float32)
+
+
+def _median(values: np.ndarray) -> float:
+    return float(np.sort(values)[len(values) // 2])
+
+
+def _within_limits(scale: float) -> float:
+    return min(max(scale, 2.0**-900), 2.0**900)

@@ -1,0 +1,173 @@
+"""The one vote: from neighbours to labels, class probabilities and regression means.
+
+Weights are summed in a fixed order, so votes are as identical between backends as neighbours are.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+
+from knn_xp.compat import HOST, Array, Place, move, namespace, place_of, take_rows, tally, to_host
+from knn_xp.metrics import ordered_sum
+
+Weights: TypeAlias = str | Callable[[Array], Any] | None
+
+
+class Labels(NamedTuple):
+    """Labels as numbers: row i has the label ``classes[codes[i]]``.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (classes,)
+        The distinct labels, sorted, on the host.
+    codes : array of shape (rows,), int64
+    """
+
+    classes: np.ndarray
+    codes: Array
+
+
+def host_labels(y: Any) -> np.ndarray:
+    """Return labels as a NumPy array, without turning numbers into text or rounding large whole numbers."""
+    if is_array_api_obj(y):
+        return to_host(y)
+    labels = np.asarray(y) if hasattr(y, "dtype") or hasattr(y, "dtypes") else None
+    if labels is None:
+        given = np.fromiter(y, dtype=object)
+        scalars = all(np.isscalar(label) for label in given)
+        labels = (
+            np.asarray(given.tolist())
+            if scalars or any(isinstance(label, list) for label in given)
+            else given
+        )
+        if scalars and labels.dtype.kind in "USf" and not np.all((labels == given) | (given != given)):
+            labels = given
+    return labels
+
+
+def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
+    """Check that ``y`` has one sortable label for each of ``rows`` training rows, and number them."""
+    labels = host_labels(y)
+    if labels.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"y must have one label for each of the {rows} rows, but has shape {labels.shape}.")
+    labels = labels.reshape(rows)
+    try:
+        missing = labels != labels
+        if labels.dtype == object:
+            missing |= np.equal(labels, np.array(None))
+        if missing.any():
+            raise ValueError(f"y has no label (NaN or None) in row {missing.argmax()}. Drop unlabelled rows.")
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise TypeError(f"The labels in y must all be present and of one sortable type: {error}") from None
+    return Labels(classes, move(codes.astype(np.int64, copy=False), place))
+
+
+def decode_labels(classes: np.ndarray, codes: Array) -> Any:
+    """Return the labels for ``codes``, where the codes are. Labels that a device cannot hold stay on the host."""
+    place = place_of(codes)
+    if place is not HOST and classes.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            moved = move(classes, place)
+        if np.array_equal(to_host(moved), classes):
+            return gather(moved, codes)
+    return classes[to_host(codes)]
+
+
+def gather(values: Array, indices: Array) -> Array:
+    """Return ``values[indices]``: the label codes, targets or weights of each neighbour."""
+    xp = namespace(values)
+    return xp.reshape(take_rows(values, xp.reshape(indices, (-1,))), (*indices.shape, *values.shape[1:]))
+
+
+def check_rules(weights: Weights, ties: str = "lowest") -> None:
+    if not (
+        weights is None
+        or callable(weights)
+        or (isinstance(weights, str) and weights in ("uniform", "distance"))
+    ):
+        raise ValueError(
+            f"weights must be 'uniform', 'distance' or a function of distances, but is {weights!r}."
+        )
+    if ties not in ("lowest", "nearest"):
+        raise ValueError(f"ties must be 'lowest' or 'nearest', but is {ties!r}.")
+
+
+def vote_weights(distances: Array, weights: Weights, scales: Array | None = None) -> Array:
+    """Return each neighbour's weight, of shape (queries, k).
+
+    With ``"distance"`` that is 1 / distance, and exact matches take all the weight. ``scales`` multiplies the
+    weights; a neighbour scaled by 0 does not count as a match.
+    """
+    place = place_of(distances)
+    xp = place.xp
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        if callable(weights):
+            given = weights(distances)
+            votes = xp.astype(
+                move(given if is_array_api_obj(given) else np.asarray(given), place), xp.float64
+            )
+            if votes.shape != distances.shape:
+                raise ValueError(
+                    f"The weight function must return the shape it is given, {tuple(distances.shape)}, "
+                    f"but returned {tuple(votes.shape)}."
+                )
+        elif weights == "distance":
+            votes = xp.ones_like(distances) / distances
+        elif scales is None:
+            return xp.ones_like(distances)
+        else:
+            votes = xp.ones_like(distances)
+        if scales is not None:
+            votes = xp.where(scales == 0, 0.0, votes)
+        matches = votes == xp.inf
+        votes = xp.where(xp.any(matches, axis=1, keepdims=True), xp.astype(matches, xp.float64), votes)
+        if scales is not None:
+            votes = votes * scales
+        totals = ordered_sum(votes)
+    if not xp.all(xp.all(votes >= 0, axis=1) & (totals > 0) & (totals < xp.inf)):
+        raise ValueError(
+            "Some query's neighbours have weights that are all zero, or negative, NaN or too large to add up. "
+            "Use weights that are finite and not negative, with at least one above zero for each query."
+        )
+    return votes
+
+
+def probabilities(codes: Array, votes: Array, classes: int) -> Array:
+    """Return each class's share of the votes, of shape (queries, classes)."""
+    return tally(codes, votes, classes) / ordered_sum(votes)[:, None]
+
+
+def winners(codes: Array, votes: Array, classes: int, ties: str = "lowest") -> tuple[Array, Array]:
+    """Return each query's winning class and its share of the votes, given its neighbours' ``codes``.
+
+    A tie goes to the lowest class, or with ``ties="nearest"`` to the one with the nearest member.
+    """
+    xp, k = namespace(codes), codes.shape[1]
+    slots = codes
+    if classes > 4 * k:
+        # Renumber the few classes that each query meets, in order, so that work does not grow with the rest.
+        order = xp.argsort(codes, axis=1)
+        ranked = xp.take_along_axis(codes, order, axis=1)
+        steps = xp.astype(ranked != xp.concat([ranked[:, :1], ranked[:, : k - 1]], axis=1), xp.int64)
+        slots, classes = (
+            xp.take_along_axis(xp.cumulative_sum(steps, axis=1), xp.argsort(order, axis=1), axis=1),
+            k,
+        )
+    shares = probabilities(slots, votes, classes)
+    leader = xp.argmax(shares, axis=1, keepdims=True)
+    top = xp.take_along_axis(shares, leader, axis=1)
+    leading = xp.take_along_axis(shares, slots, axis=1) == top if ties == "nearest" else slots == leader
+    first = xp.argmax(xp.astype(leading, xp.int8), axis=1, keepdims=True)
+    return xp.take_along_axis(codes, first, axis=1)[:, 0], top[:, 0]
+
+
+def weighted_mean(targets: Array, votes: Array) -> Array:
+    """Return the mean of the neighbours' ``targets``, of shape (queries, k) or (queries, k, outputs)."""
+    xp = namespace(targets)
+    targets, totals = xp.astype(targets, xp.float64, copy=False), ordered_sum(votes)
+    if targets.ndim == 2:
+        return ordered_sum(targets * votes) / totals
+    return ordered_sum(xp.permute_dims(targets, (0, 2, 1)) * votes[:, None, :]) / totals[:, None]

@@ -1,0 +1,87 @@
+"""Fixtures that run each test on every backend and engine.
+
+A backend that is not installed is skipped, unless ``KNN_XP_REQUIRE`` names it (as in ``torch,jax,cupy``).
+"""
+
+import importlib
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+BACKENDS = ["numpy", "strict", "strict:device1", "strict:no_float64", "strict:no_x64", "torch", "jax", "cupy"]
+BACKENDS += ["torch:cuda", "jax:gpu"]
+
+
+class Backend:
+    """An array library on one device. ``exact`` is false where results come back in float32."""
+
+    def __init__(self, name):
+        self.name = name
+        self.library, _, device = name.partition(":")
+        self.module = importlib.import_module(
+            {"strict": "array_api_strict", "jax": "jax.numpy"}.get(self.library, self.library)
+        )
+        self.device = None
+        if self.library == "strict" and device:
+            self.device = self.module.Device(device)
+        elif self.library == "torch":
+            self.device = device or "cpu"
+        elif self.library == "jax":
+            self.device = importlib.import_module("jax").devices(device or "cpu")[0]
+        self.exact = self.library != "jax" and not device.startswith("no_")
+        self.asarray([0.0])
+
+    def asarray(self, values):
+        """Put values on this backend, or skip the test if it cannot hold them exactly."""
+        values = np.asarray(values)
+        if self.library == "numpy":
+            return values
+        dtype = values.dtype
+        if (dtype.itemsize == 8 and not self.exact) or (dtype == np.float16 and self.library == "strict"):
+            dtype = np.dtype(dtype.kind + "4")
+        with np.errstate(all="ignore"):
+            held = np.array(values, dtype=dtype, order="C")
+        if not np.array_equal(held, values, equal_nan=True):
+            pytest.skip(f"{self.name} cannot hold these {values.dtype} values")
+        return self.module.asarray(held, **({} if self.device is None else {"device": self.device}))
+
+    def host(self, array):
+        if isinstance(array, np.ndarray | np.generic) or self.library == "jax":
+            return np.asarray(array)
+        if self.library == "strict":
+            return np.from_dlpack(array.to_device(self.module.Device("CPU_DEVICE")))
+        return array.get() if self.library == "cupy" else array.cpu().numpy()
+
+    def rounded(self, distances):
+        """Return float64 distances as this backend would deliver them."""
+        return np.asarray(distances, np.float64 if self.exact else np.float32)
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def xp(request):
+    try:
+        return Backend(request.param)
+    except (ImportError, RuntimeError, AssertionError, ValueError) as error:
+        if request.param in os.environ.get("KNN_XP_REQUIRE", "").split(","):
+            raise
+        pytest.skip(f"{request.param} is not available: {error}")
+
+
+@pytest.fixture(params=["portable", "compiled"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    if not os.environ.get("KNN_XP_DATA"):
+        pytest.skip("set KNN_XP_DATA to the folder of real data sets")
+    return Path(os.environ["KNN_XP_DATA"])
