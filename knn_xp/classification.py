@@ -30,7 +30,7 @@ def classify(
     y : sequence of length rows
         Labels of any sortable type.
     queries : array of shape (queries, columns) or (queries, height, width), optional
-        One row or image on its own gives one label. Without queries, each row of ``X`` is labelled by the others.
+        One row or image on its own gives one label. Without queries, each row is labelled by the others.
     k : int
     weights : {"uniform", "distance"} or callable
         A callable maps distances of shape (queries, k) to weights of that shape.

@@ -3,13 +3,14 @@
 Weights are summed in a fixed order, so votes are as identical between backends as neighbours are.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from array_api_compat import is_array_api_obj
 
 from knn_xp.compat import HOST, Array, Place, move, namespace, place_of, take_rows, tally, to_host
+from knn_xp.inputs import as_array, check_finite
 from knn_xp.metrics import ordered_sum
 
 Weights: TypeAlias = str | Callable[[Array], Any] | None
@@ -65,8 +66,58 @@ def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
     return Labels(classes, move(codes.astype(np.int64, copy=False), place))
 
 
+def check_targets(y: Any, rows: int) -> np.ndarray:
+    """Return a float64 host copy of the numbers to regress on, of shape (rows,) or (rows, outputs)."""
+    given = to_host(as_array(y, "y"))
+    if given.ndim not in (1, 2) or len(given) != rows or not given.size:
+        raise ValueError(f"y must have shape ({rows},) or ({rows}, outputs), but has shape {given.shape}.")
+    check_finite(given.reshape(rows, -1), "y")
+    return np.array(given, dtype=np.float64, order="C")
+
+
+def check_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
+    """Return a float64 host copy of one weight a row, of shape (rows,). One number stands for all rows."""
+    given = to_host(as_array(sample_weight, "sample_weight"))
+    if given.shape not in ((), (rows,)):
+        raise ValueError(f"sample_weight must have shape ({rows},), but has shape {given.shape}.")
+    scales = np.full(rows, given, dtype=np.float64)
+    if (wrong := ~((scales >= 0) & (scales < np.inf))).any():
+        row = wrong.argmax()
+        raise ValueError(f"sample_weight must be finite and not negative, but is {scales[row]} in row {row}.")
+    if not scales.any():
+        raise ValueError("sample_weight is zero in every row, but at least one weight must be above zero.")
+    return scales
+
+
+def row_scales(labels: Labels, sample_weight: np.ndarray | None, class_weight: Any) -> np.ndarray | None:
+    """Return what each row's vote is multiplied by, of shape (rows,), or None if all count alike.
+
+    ``class_weight`` maps labels to weights, 1 by default. "balanced" gives every class the same total.
+    """
+    if class_weight is None:
+        return sample_weight
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(labels.codes, sample_weight)
+        by_class = totals.sum() / (len(totals) * np.where(totals > 0, totals, 1))
+    elif isinstance(class_weight, Mapping):
+        classes = labels.classes.tolist()
+        # A fold may lack a class, so an unknown label counts as a slip only if some class goes unnamed.
+        if (unknown := class_weight.keys() - set(classes)) and set(classes) - class_weight.keys():
+            raise ValueError(
+                f"class_weight names {unknown.pop()!r}, which is not a label in y: {labels.classes}."
+            )
+        by_class = as_array([class_weight.get(label, 1) for label in classes], "class_weight")
+        if by_class.ndim != 1 or not np.all((by_class >= 0) & (by_class < np.inf)):
+            raise ValueError(f"class_weight must be finite and not negative, but is {class_weight!r}.")
+    else:
+        raise ValueError(
+            f"class_weight must be 'balanced' or map labels to weights, but is {class_weight!r}."
+        )
+    return by_class[labels.codes] * (1.0 if sample_weight is None else sample_weight)
+
+
 def decode_labels(classes: np.ndarray, codes: Array) -> Any:
-    """Return the labels for ``codes``, where the codes are. Labels that a device cannot hold stay on the host."""
+    """Return the labels for ``codes``, where the codes are. Any that a device cannot hold stay on the host."""
     place = place_of(codes)
     if place is not HOST and classes.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
@@ -129,7 +180,7 @@ def vote_weights(distances: Array, weights: Weights, scales: Array | None = None
         totals = ordered_sum(votes)
     if not xp.all(xp.all(votes >= 0, axis=1) & (totals > 0) & (totals < xp.inf)):
         raise ValueError(
-            "Some query's neighbours have weights that are all zero, or negative, NaN or too large to add up. "
+            "Some query's neighbours have all zero weights, or negative, NaN or too large ones. "
             "Use weights that are finite and not negative, with at least one above zero for each query."
         )
     return votes
