@@ -1,0 +1,1 @@
+"""Benchmarks. ``python -m benchmarks`` times knn_xp beside its peers and checks every answer."""
