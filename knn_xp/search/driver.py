@@ -51,8 +51,7 @@ def _search_chunk(chunk: Chunk, job: _Job, batch: Array | slice) -> list[Array |
         number, part = task
         block = blocks[number]
         radii = take_rows(job.best.distances[:, -1], block)
-        if job.radius < float("inf"):
-            radii = job.setting.backend.work.xp.where(radii < job.radius, radii, job.radius)
+        radii = job.setting.backend.work.xp.where(radii < job.radius, radii, job.radius)
         nearest = chunk.screen.nearest(_queries(job, block), k, radii, (part, parts))
         with merging:
             found[number].append(renumber(nearest, chunk.first, chunk.numbers))

@@ -3,6 +3,7 @@
 Costs are nanoseconds on one core. Only their ratios matter, and only to speed.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -92,28 +93,37 @@ _KERNEL_START = 5e8
 
 
 class _Usage:
-    """The searches that this process has run on the host under ``engine="auto"``."""
+    """The jobs that this process has run on the host under ``engine="auto"``."""
 
-    searches = 0
+    jobs = 0
     work = 0.0
-    kernels_loaded = False
 
 
-def choose_engine(name: str, training: Training, queries: int, expected: int) -> Engine:
-    """Return the engine for a search of ``queries`` queries, out of ``expected`` in all."""
+def wants_kernels(engine: str, work: float) -> bool:
+    """Tell whether a job on the host, which takes ``work`` nanoseconds without kernels, should use them.
+
+    A small job on its own is over before Numba could start, but in a loop of them the start is soon repaid.
+    """
+    if engine != "auto":
+        return engine == "compiled"
+    if "knn_xp.kernels.cpu.direct" in sys.modules:
+        return True
+    in_a_loop = _Usage.jobs >= 16 or (_Usage.jobs >= 2 and _Usage.work > _KERNEL_START / 8)
+    _Usage.jobs, _Usage.work = _Usage.jobs + 1, _Usage.work + work
+    return in_a_loop or work >= _KERNEL_START
+
+
+def choose_engine(name: str, training: Training, queries: int) -> Engine:
+    """Return the engine for searching ``training`` with this many queries."""
     metric, backend, _ = training.setting
-    if name == "portable" or backend.product is not HOST or metric.name == "minkowski":
+    # NumPy's powers differ from the C library's in the last place, so a general p has no kernels.
+    if backend.product is not HOST or metric.name == "minkowski":
         return PORTABLE
-    if name == "auto" and not _Usage.kernels_loaded:
-        rows, width = training.rows.shape
-        codes = PORTABLE.codes(metric, width)
-        pair = (
-            codes[0].pair(width) if codes else PORTABLE.direct_pair(width, item_size(training.rows), metric)
-        )
-        work = rows * (expected * pair + PORTABLE.encode_row(width))
-        _Usage.searches += queries > 0
-        in_a_loop = _Usage.searches >= 16 or (_Usage.searches >= 2 and _Usage.work > _KERNEL_START / 8)
-        _Usage.work += work * (queries > 0)
-        if work < _KERNEL_START and not in_a_loop:
-            return PORTABLE
-    return PORTABLE
+    rows, width = training.rows.shape
+    codes = PORTABLE.codes(metric, width)
+    pair = codes[0].pair(width) if codes else PORTABLE.direct_pair(width, item_size(training.rows), metric)
+    if not wants_kernels(name, rows * (queries * pair + PORTABLE.encode_row(width))):
+        return PORTABLE
+    from knn_xp.kernels.cpu.engine import COMPILED
+
+    return COMPILED

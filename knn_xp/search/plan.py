@@ -11,6 +11,9 @@ from knn_xp.resources import Resources
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.select import Neighbours
 
+# Nanoseconds of work.
+_WORTH_A_THREAD, _TASK, _LONGEST_TASK = 1.5e5, 4e6, 3e8
+
 
 class NotPruning(Exception):
     """A screen let so many rows through that the plan's fallback would be faster."""
@@ -103,3 +106,19 @@ class Screen(Protocol):
 
         Rows beyond a query's entry in ``radii`` may be left out. Raises ``NotPruning`` past the allowance.
         """
+
+
+def share_work(queries: int, work: float, memory: int, least: int, resources: Resources) -> tuple[int, int]:
+    """Return a `Screen.tiling` for queries that each take ``work`` nanoseconds and ``memory`` bytes.
+
+    Blocks have ``least`` queries where there are that many, to share the rows' trips from memory. They are
+    otherwise long enough to hide the interpreter, and short enough to even out threads and let Ctrl-C in.
+    """
+    threads = max(1, min(resources.threads, int(queries * work / _WORTH_A_THREAD)))
+    size = max(1, min(queries, max(least, int(_TASK / work)), resources.for_tile // memory))
+    blocks = -(-queries // size)
+    if queries < 16 * threads and work > _WORTH_A_THREAD / 2:
+        return size, max(-(-threads // blocks), int(size * work / _LONGEST_TASK))
+    blocks = -(-blocks // threads) * threads
+    size = -(-queries // blocks)
+    return size, max(1, int(size * work / _LONGEST_TASK))

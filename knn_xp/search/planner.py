@@ -37,8 +37,9 @@ class Planner:
         if plan is not None and training.most_rows(plan) < training.rows.shape[0]:
             # Chunks are prepared again for every search, so earlier queries repay nothing.
             total = max(queries, 1)
-        engine = choose_engine(self._engine_name, training, queries, total)
         old_engine, old_total, old_k = self._made_for
+        # Once kernels are loaded there is no reason to go back.
+        engine = choose_engine(self._engine_name, training, total) if old_engine is PORTABLE else old_engine
         outgrown = engine is not old_engine or not old_total / 4 <= total <= 4 * old_total or k > 8 * old_k
         if plan is None or outgrown or k > (plan.copies or k):
             k = k if queries else 16

@@ -1,0 +1,210 @@
+"""Round rows to codes, measuring each row's rounding error as it is made."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_xp.kernels.cpu.distance import Matrix, accumulate, as_matrix, combine, values
+from knn_xp.kernels.cpu.formats import (
+    ABOVE,
+    BELOW,
+    TOTAL,
+    BITS,
+    FLOAT32,
+    INT8,
+    INT8_LEVELS,
+    OWN,
+    STEP,
+    UINT8,
+    Format,
+    format_of,
+)
+from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.vectors import (
+    absolute,
+    cast,
+    lanes_above,
+    larger_size,
+    largest_size,
+    load,
+    maximum,
+    minimum,
+    rint,
+    splat,
+    store,
+    total,
+)
+from knn_xp.metrics import LANES, SAFE_SUMS
+from knn_xp.search.embedding import CLIP, UNDERFLOW, Embedding
+from knn_xp.search.prepare import require_finite
+
+_LEAST_SAFE, _MOST_SAFE = SAFE_SUMS
+# Two codes no longer than this, rounding included, have a dot product that fits int32.
+_LONGEST_CODE = 46_000.0
+
+
+class Codes(NamedTuple):
+    """Rows as 32-bit ``words``, with the ``terms`` that ``formats`` names for each."""
+
+    words: np.ndarray
+    terms: np.ndarray
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.words.view(np.float32)
+
+
+def encode(rows: np.ndarray, embedding: Embedding, form: Format, *, unsigned: bool = False) -> Codes:
+    """Return the codes of ``rows`` in the given format. ``unsigned`` offsets int8 codes to start at 0."""
+    if embedding.axes is not None:
+        return recode(projected(rows, embedding), form, unsigned=unsigned)
+    return _unprojected(rows, embedding, form, unsigned)
+
+
+def projected(rows: np.ndarray, embedding: Embedding) -> Codes:
+    """Return the projected points of ``rows`` as float32 codes, which bound distances only from below."""
+    exact_squares = format_of("float32", 2, rows.shape[1])
+    centred = _unprojected(rows, embedding, exact_squares, False)
+    points, slack = embedding.project(centred.points, centred.terms[:, OWN].astype(np.float64))
+    centred.terms[:, BELOW] += slack * (1 + 2.0**-20)
+    centred.terms[:, ABOVE] = math.inf
+    return Codes(points.view(np.int32), centred.terms)
+
+
+def recode(points: Codes, form: Format, *, unsigned: bool) -> Codes:
+    """Round float32 codes to another format, adding to their slack."""
+    codes = _unprojected(points.points, Embedding(np.zeros(points.words.shape[1]), 1.0), form, unsigned)
+    codes.terms[:, :STEP] += points.terms[:, :STEP] * np.float32(form.stretch)
+    return codes
+
+
+def _unprojected(rows: np.ndarray, embedding: Embedding, form: Format, unsigned: bool) -> Codes:
+    count, width = rows.shape
+    # Vectors are written whole, so each row spills into the next, and the last into this padding.
+    words = np.empty(count * form.words + LANES, np.int32)
+    terms, point = np.empty((count, TOTAL + 1), np.float32), np.empty(width + LANES, np.float32)
+    mapping = embedding.centre, embedding.scale, embedding.unit, embedding.low, embedding.high
+    if not _encode(as_matrix(rows), *mapping, form, INT8_LEVELS * unsigned, point, words, terms):
+        require_finite(rows)
+    return Codes(words[:-LANES].reshape(count, form.words), terms)
+
+
+@kernel
+def _encode(
+    rows: Matrix,
+    centre: np.ndarray,
+    scale: float,
+    unit: bool,
+    low: float,
+    high: float,
+    form: Format,
+    offset: int,
+    point: np.ndarray,
+    words: np.ndarray,
+    terms: np.ndarray,
+) -> bool:
+    """Fill in ``words`` and ``terms``, and tell whether all the values were plainly finite."""
+    width, finite = rows.width, True
+    for row in range(len(terms)):
+        shrink, below, above = 1.0, 0.0, 0.0
+        if unit:
+            shrink, below, above = _to_unit_length(rows, row)
+        size_lanes = square_lanes = splat(0, np.float32)
+        for column in range(0, width, LANES):
+            exact = values(rows, row, column)
+            if unit:
+                exact = exact * shrink
+            rounded = cast((exact - load(centre, np.float64, column, width - column)) * scale, np.float32)
+            size_lanes = larger_size(size_lanes, absolute(rounded))
+            square_lanes = square_lanes + rounded * rounded
+            store(point, column, rounded)
+        size, squares = largest_size(size_lanes), total(square_lanes)
+        finite &= size < math.inf
+        if not size <= CLIP:
+            size, squares, above = np.float32(CLIP), _clip(point, width, -CLIP, CLIP), math.inf
+        # Rounding to float32, and each later operation, errs by 2**-24 of a coordinate at most.
+        length = math.sqrt(squares) * (math.sqrt(width) if form.norm == 1 else 1.0)
+        start, step, own, summed, lost = row * form.words, 1.0, float(squares), 0.0, 0.0
+        if form.code == FLOAT32:
+            for column in range(0, width, LANES):
+                store(words, start + column, load(point, np.float32, column, LANES))
+        elif form.code <= UINT8:
+            own, lost, clipped = _to_unsigned(point, width, low, high, form, words, start)
+            if clipped:
+                length, above = high * (width if form.norm == 1 else math.sqrt(width)), math.inf
+        else:
+            levels = INT8_LEVELS if form.code == INT8 else 32_000
+            step = np.float32(max(size / levels, length * form.stretch / _LONGEST_CODE, UNDERFLOW))
+            own, lost, summed = _to_signed(point, width, step, form, offset, words, start)
+        slack = (lost + 2.0**-21 * length + UNDERFLOW) * form.stretch**2
+        if form.norm == 0:
+            # Codes that differ come from values that differ. Only codes that lose nothing say the converse.
+            lossless = rows.item_size == 1 and scale >= 2.0**-8 and lost == 0
+            slack, above = 0.0, above if lossless else math.inf
+        terms[row, BELOW], terms[row, ABOVE] = slack + below, slack + above
+        terms[row, STEP], terms[row, OWN], terms[row, TOTAL] = step, own * (1 - form.cancellation), summed
+    return finite
+
+
+@inline
+def _to_unit_length(rows: Matrix, row: int) -> tuple[float, float, float]:
+    """Return the factor that gives a row length 1, and what to add to its slack below and above."""
+    squares = sizes = splat(0, np.float64)
+    for column in range(0, rows.width, LANES):
+        exact = values(rows, row, column)
+        squares, sizes = squares + exact * exact, larger_size(sizes, absolute(exact))
+    if _LEAST_SAFE <= total(squares) <= _MOST_SAFE:
+        return 1 / math.sqrt(total(squares)), 0.0, 0.0
+    # A row of zeros is nearer the others as a point than by its cosine distance. An extreme row has no bound.
+    return 0.0, 0.0 if largest_size(sizes) == 0 else math.inf, math.inf
+
+
+@inline
+def _clip(point: np.ndarray, width: int, low: float, high: float) -> np.float32:
+    """Clip a point in place, and return its squared length."""
+    squares = splat(0, np.float32)
+    for column in range(0, width, LANES):
+        clipped = minimum(maximum(load(point, np.float32, column, LANES), low), high)
+        squares = squares + clipped * clipped
+        store(point, column, clipped)
+    return total(squares)  # type: ignore[no-any-return]
+
+
+@inline
+def _to_unsigned(
+    point: np.ndarray, width: int, low: float, high: float, form: Format, words: np.ndarray, start: int
+) -> tuple[float, float, bool]:
+    """Write bits or bytes. Return their sum, the norm of the rounding, and whether any value was clipped."""
+    sums = errors = beyond = splat(0, np.float32)
+    for column in range(0, width, LANES):
+        given = load(point, np.float32, column, LANES)
+        clipped = minimum(maximum(given, low), high)
+        code = rint(clipped)
+        sums, beyond = sums + code, larger_size(beyond, absolute(given - clipped))
+        errors = accumulate(form.norm, errors, clipped - code)
+        if form.code == BITS:
+            words[start + column // LANES] = lanes_above(code, 0.5)
+        else:
+            store(words, 4 * start + column, cast(cast(code, np.int32), np.uint8))
+    lost = float(combine(form.norm, errors))
+    return float(total(sums)), math.sqrt(lost) if form.norm == 2 else lost, largest_size(beyond) > 0
+
+
+@inline
+def _to_signed(
+    point: np.ndarray, width: int, step: float, form: Format, offset: int, words: np.ndarray, start: int
+) -> tuple[float, float, float]:
+    """Write multiples of ``step``. Return the decoded squared length, the rounding's length, and their sum."""
+    errors, squares, sums = splat(0, np.float32), splat(0, np.int32), splat(0, np.int32)
+    inverse = np.float32(1 / step)
+    for column in range(0, width, LANES):
+        given = load(point, np.float32, column, LANES)
+        steps = rint(given * inverse)
+        code, lost = cast(steps, np.int32), given - steps * step
+        errors, squares, sums = errors + lost * lost, squares + code * code, sums + code
+        if form.code == INT8:
+            store(words, 4 * start + column, cast(code + offset, np.uint8))
+        else:
+            store(words, 2 * start + column, cast(code, np.int16))
+    return float(total(squares)) * step * step, math.sqrt(total(errors)), float(total(sums))

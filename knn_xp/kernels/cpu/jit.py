@@ -1,0 +1,36 @@
+"""How kernels are compiled, and what the processor that they are compiled for can do."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+from numba.core.registry import cpu_target
+
+# Without Numba's runtime, passing an array costs no reference counting. Fast-math stays off throughout.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# Numba keys its cache on this same string, and NUMBA_CPU_FEATURES overrides it.
+_FEATURES = frozenset(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+
+VECTOR_BITS = 512 if "+avx512bw" in _FEATURES else 256 if "+avx2" in _FEATURES else 128
+HAS_INTEGER_PRODUCTS = VECTOR_BITS > 128
+HAS_VNNI = ("+avx512vnni" if VECTOR_BITS == 512 else "+avxvnni") in _FEATURES
+HAS_POPCOUNT = "+avx512vpopcntdq" in _FEATURES
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and cache it on disk if there is anywhere to write."""
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:
+        return njit(**_OPTIONS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a function that is always merged into the kernel that calls it."""
+    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

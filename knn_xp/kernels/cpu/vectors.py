@@ -1,0 +1,260 @@
+"""A Numba type of 32 numbers, which LLVM maps to whatever vector registers the processor has.
+
+Every operation is the plain IEEE one, lane by lane. Positions count elements from the start of an array's
+memory, read as the vector's dtype.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from knn_xp.metrics import LANES
+
+I1, I8, I16, I32, I64, F32 = (*(ir.IntType(bits) for bits in (1, 8, 16, 32, 64)), ir.FloatType())
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+
+
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Call an LLVM intrinsic. ``{}`` in its name stands for the type of its first argument."""
+    signature = ir.FunctionType(result, [value.type for value in values])
+    name = name.format(_suffix(values[0].type)) if "{}" in name else name
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), values)
+
+
+def _suffix(kind: Any) -> str:
+    return f"v{kind.count}{kind.element.intrinsic_name}"
+
+
+def pick(builder: Any, lanes: Any, first: Any, second: Any = None) -> Any:
+    """Return the given lanes of one vector, or of two laid end to end."""
+    chosen = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+    return builder.shuffle_vector(first, first if second is None else second, chosen)
+
+
+def broadcast(builder: Any, value: Any, count: int = LANES) -> Any:
+    return pick(
+        builder, [0] * count, builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0))
+    )
+
+
+def address(context: Any, builder: Any, array_type: Any, array: Any, element: Any, position: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, element.as_pointer()), [position])
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    numbers = ir.Constant(ir.VectorType(I32, LANES), list(range(LANES)))
+    return builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32)))
+
+
+def _is_float(vector: Any) -> bool:
+    return not isinstance(vector.type.element, ir.IntType)
+
+
+@intrinsic
+def load(typer: Any, array: Any, dtype: Any, position: Any, count: Any) -> Any:
+    """Read up to 32 elements. Lanes from ``count`` on are zero, and their memory is not touched."""
+    result = Vector(dtype.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(result)
+        start = builder.bitcast(
+            address(context, builder, array, values[0], kind.element, values[2]), kind.as_pointer()
+        )
+        loaded = cgutils.alloca_once(builder, kind)
+        with builder.if_else(builder.icmp_signed(">=", values[3], I64(LANES))) as (whole, partial):
+            with whole:
+                builder.store(builder.load(start, align=1), loaded)
+            with partial:
+                name, lanes = f"masked.load.{_suffix(kind)}.p0", _first_lanes(builder, values[3])
+                builder.store(call(builder, name, kind, start, I32(1), lanes, kind(None)), loaded)
+        return builder.load(loaded)
+
+    return result(array, dtype, types.int64, types.int64), generate
+
+
+@intrinsic
+def store(typer: Any, array: Any, position: Any, vector: Any) -> Any:
+    """Write all 32 lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = values[2].type
+        start = address(context, builder, array, values[0], kind.element, values[1])
+        builder.store(values[2], builder.bitcast(start, kind.as_pointer()), align=1)
+
+    return types.void(array, types.int64, vector), generate
+
+
+@intrinsic
+def prefetch(typer: Any, array: Any, byte: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start = address(context, builder, array, values[0], I8, values[1])
+        call(builder, "prefetch.p0", ir.VoidType(), start, I32(0), I32(3), I32(1))
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def splat(typer: Any, value: Any, dtype: Any) -> Any:
+    """Return a vector with ``value`` in every lane."""
+    return Vector(dtype.dtype)(dtype.dtype, dtype), lambda context, builder, _, values: broadcast(
+        builder, values[0]
+    )
+
+
+@intrinsic
+def cast(typer: Any, vector: Any, dtype: Any) -> Any:
+    """Convert each lane. Whole numbers are unsigned when they widen, and floats must be whole and in range."""
+    source, target = vector.dtype, dtype.dtype
+    wider = target.bitwidth > source.bitwidth
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, kind = values[0], context.get_value_type(Vector(target))
+        if isinstance(source, types.Float) and isinstance(target, types.Float):
+            return (builder.fpext if wider else builder.fptrunc)(value, kind)
+        if isinstance(source, types.Float):
+            return builder.fptosi(value, kind)
+        if isinstance(target, types.Float):
+            return builder.uitofp(value, kind)
+        return (builder.zext if wider else builder.trunc)(value, kind)
+
+    return Vector(target)(vector, dtype), generate
+
+
+def _lanewise(build: Callable[..., Any], arity: int) -> Any:
+    """Make an operation on vectors of one type. A plain number as second operand fills every lane."""
+
+    def unary(typer: Any, vector: Any) -> Any:
+        return vector(vector), lambda context, builder, _, values: build(builder, *values)
+
+    def binary(typer: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return build(builder, values[0], values[1] if right == left else broadcast(builder, values[1]))
+
+        return left(left, left if isinstance(right, Vector) else left.dtype), generate
+
+    return intrinsic(unary if arity == 1 else binary)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    return lambda builder, left, right: getattr(builder, "f" * _is_float(left) + name)(left, right)
+
+
+def _choosing(comparison: str) -> Callable[..., Any]:
+    def build(builder: Any, left: Any, right: Any) -> Any:
+        compare = builder.fcmp_ordered if _is_float(left) else builder.icmp_signed
+        return builder.select(compare(comparison, left, right), left, right)
+
+    return build
+
+
+def _absolute(builder: Any, vector: Any) -> Any:
+    if _is_float(vector):
+        return call(builder, "fabs.{}", vector.type, vector)
+    return call(builder, "abs.{}", vector.type, vector, I1(0))
+
+
+def _nonzero(builder: Any, vector: Any) -> Any:
+    compare = builder.fcmp_unordered if _is_float(vector) else builder.icmp_signed
+    zero = vector.type(None)
+    return builder.select(compare("!=", vector, zero), broadcast(builder, vector.type.element(1)), zero)
+
+
+def _larger_size(builder: Any, left: Any, right: Any) -> Any:
+    # Floats without a sign order as their bits do, with NaN on top, so this keeps a NaN where `maximum` may not.
+    bits = ir.VectorType(I64 if isinstance(left.type.element, ir.DoubleType) else I32, left.type.count)
+    larger = call(builder, "smax.{}", bits, builder.bitcast(left, bits), builder.bitcast(right, bits))
+    return builder.bitcast(larger, left.type)
+
+
+def _mirror(builder: Any, vector: Any) -> Any:
+    half = range(LANES // 2)
+    return pick(builder, [*half, *(LANES + lane for lane in half)], vector, builder.fneg(vector))
+
+
+absolute = _lanewise(_absolute, 1)
+nonzero = _lanewise(_nonzero, 1)
+rint = _lanewise(lambda builder, vector: call(builder, "rint.{}", vector.type, vector), 1)
+mirror = _lanewise(_mirror, 1)  # The first 16 lanes, then their negatives.
+minimum = _lanewise(_choosing("<"), 2)
+maximum = _lanewise(_choosing(">"), 2)
+larger_size = _lanewise(_larger_size, 2)
+
+
+def _register(symbol: Callable[..., Any], name: str) -> None:
+    @type_callable(symbol)
+    def result_type(context: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Vector) else None
+
+    @lower_builtin(symbol, Vector, types.Any)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (left, right), (kind, right_kind) = values, signature.args
+        if right_kind != kind:
+            right = broadcast(builder, context.cast(builder, right, right_kind, kind.dtype))
+        return _arithmetic(name)(builder, left, right)
+
+
+_register(operator.add, "add")
+_register(operator.sub, "sub")
+_register(operator.mul, "mul")
+_register(operator.truediv, "div")
+
+
+def _folding(combine: Callable[..., Any]) -> Any:
+    """Make a reduction that combines the upper half of the lanes with the lower until one is left."""
+
+    def reduce(typer: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            lanes = values[0]
+            while (count := lanes.type.count) > 1:
+                lower, upper = (
+                    pick(builder, half, lanes) for half in (range(count // 2), range(count // 2, count))
+                )
+                lanes = combine(builder, lower, upper)
+            return builder.extract_element(lanes, I32(0))
+
+        return vector.dtype(vector), generate
+
+    return intrinsic(reduce)
+
+
+total = _folding(_arithmetic("add"))
+largest_size = _folding(_larger_size)
+
+
+@intrinsic
+def lanes_above(typer: Any, vector: Any, limit: Any) -> Any:
+    """Return a whole number whose bit i is set if lane i exceeds ``limit``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        compare = builder.fcmp_ordered if _is_float(values[0]) else builder.icmp_signed
+        return builder.zext(builder.bitcast(compare(">", values[0], broadcast(builder, values[1])), I32), I64)
+
+    return types.int64(vector, vector.dtype), generate
+
+
+@intrinsic
+def count_bits(typer: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def lowest_bit(typer: Any, bits: Any) -> Any:
+    """Return the position of the lowest set bit."""
+    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], I1(1))
