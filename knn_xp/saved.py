@@ -36,7 +36,8 @@ class SavedModel:
         As for the estimators, except that ``p`` is None unless the metric is "minkowski".
     scaling : Scaling
     sample_weight : ndarray of shape (rows,), or None
-    class_weight : "balanced", or for each output a list of [label, weight] pairs, or None
+    class_weight : list or None
+        For each output: None, "balanced", or a list of [label, weight] pairs.
     parameters : dict
         The estimator's other parameters.
     feature_names, row_names : list of str, or None
@@ -56,7 +57,7 @@ class SavedModel:
     ties: str = "lowest"
     scaling: Scaling = field(default_factory=Scaling)
     sample_weight: np.ndarray | None = None
-    class_weight: str | list[Any] | None = None
+    class_weight: list[Any] | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     feature_names: list[str] | None = None
     row_names: list[str] | None = None
@@ -88,10 +89,11 @@ class SavedModel:
             return self.sample_weight
         count = len(self.rows)
         labels = encode_labels(self.targets.reshape(count, -1)[:, output], count)
-        by_class = (
-            self.class_weight if isinstance(self.class_weight, str) else dict(self.class_weight[output])
-        )
-        return row_scales(labels, self.sample_weight, by_class)
+        return row_scales(labels, self.sample_weight, self.class_weights()[output])
+
+    def class_weights(self) -> list[Any]:
+        """Return ``class_weight`` with its pairs as dictionaries."""
+        return [dict(each) if isinstance(each, list) else each for each in self.class_weight or ()]
 
     def _check_settings(self) -> None:
         _require(isinstance(self.kind, str) and self.kind in KINDS, f"kind must be one of {', '.join(KINDS)}")
@@ -161,9 +163,9 @@ class SavedModel:
             _require(characters.max() <= sys.maxunicode, "labels must be valid text")
         columns = targets.reshape(count, -1)
         _require(
-            not isinstance(self.class_weight, dict)
-            and (not isinstance(self.class_weight, list) or len(self.class_weight) == columns.shape[1]),
-            "class_weight must have a list of pairs for each output",
+            self.class_weight is None
+            or (isinstance(self.class_weight, list) and len(self.class_weight) == columns.shape[1]),
+            "class_weight must have an entry for each output",
         )
         for output in range(columns.shape[1]):
             encode_labels(columns[:, output], count)

@@ -3,7 +3,7 @@
 Weights are summed in a fixed order, so votes are as identical between backends as neighbours are.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,18 +34,20 @@ def host_labels(y: Any) -> np.ndarray:
     """Return labels as a NumPy array, without turning numbers into text or rounding large whole numbers."""
     if is_array_api_obj(y):
         return to_host(y)
-    labels = np.asarray(y) if hasattr(y, "dtype") or hasattr(y, "dtypes") else None
-    if labels is None:
-        given = np.fromiter(y, dtype=object)
-        scalars = all(np.isscalar(label) for label in given)
-        labels = (
-            np.asarray(given.tolist())
-            if scalars or any(isinstance(label, list) for label in given)
-            else given
-        )
-        if scalars and labels.dtype.kind in "USf" and not np.all((labels == given) | (given != given)):
-            labels = given
-    return labels
+    if hasattr(y, "__array__"):
+        return np.asarray(y)
+    if isinstance(y, str) or not isinstance(y, Iterable):
+        raise TypeError(f"y must list one label for each row, but is {y!r:.60}.")
+    given = np.fromiter(y, dtype=object)
+    kinds = set(map(type, given))
+    if list in kinds:
+        return np.asarray(given.tolist())
+    if not all(issubclass(kind, int | float | complex | str | bytes | np.generic) for kind in kinds):
+        return given
+    labels = np.asarray(given.tolist())
+    return (
+        given if labels.dtype.kind in "USf" and not np.all((labels == given) | (given != given)) else labels
+    )
 
 
 def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
@@ -60,10 +62,18 @@ def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
             missing |= np.equal(labels, np.array(None))
         if missing.any():
             raise ValueError(f"y has no label (NaN or None) in row {missing.argmax()}. Drop unlabelled rows.")
-        classes, codes = np.unique(labels, return_inverse=True)
+        classes, codes = _distinct(labels)
     except TypeError as error:
         raise TypeError(f"The labels in y must all be present and of one sortable type: {error}") from None
     return Labels(classes, move(codes.astype(np.int64, copy=False), place))
+
+
+def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if labels.dtype != object:
+        return np.unique(labels, return_inverse=True)
+    # Comparing Python objects is slow, so only the distinct ones are sorted.
+    codes = {label: code for code, label in enumerate(sorted(set(labels)))}
+    return np.fromiter(codes, dtype=object), np.fromiter(map(codes.__getitem__, labels), np.int64)
 
 
 def check_targets(y: Any, rows: int) -> np.ndarray:
@@ -98,7 +108,7 @@ def row_scales(labels: Labels, sample_weight: np.ndarray | None, class_weight: A
         return sample_weight
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(labels.codes, sample_weight)
-        by_class = totals.sum() / (len(totals) * np.where(totals > 0, totals, 1))
+        by_class = totals[totals > 0].mean() / np.where(totals > 0, totals, 1)
     elif isinstance(class_weight, Mapping):
         classes = labels.classes.tolist()
         # A fold may lack a class, so an unknown label counts as a slip only if some class goes unnamed.
@@ -117,7 +127,7 @@ def row_scales(labels: Labels, sample_weight: np.ndarray | None, class_weight: A
 
 
 def decode_labels(classes: np.ndarray, codes: Array) -> Any:
-    """Return the labels for ``codes``, where the codes are. Any that a device cannot hold stay on the host."""
+    """Return the labels for ``codes``, where the codes are. Any that a device can't hold stay on the host."""
     place = place_of(codes)
     if place is not HOST and classes.dtype.kind in "biuf":
         with np.errstate(all="ignore"):

@@ -1,0 +1,83 @@
+"""Search by blocks of the distance matrix, for metrics that only scikit-learn or the caller can compute."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import DistanceMetric, pairwise_distances
+from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
+
+from knn_xp.compat import HOST, Array, move, place_of, slices, to_host, true_cells
+from knn_xp.estimators.metric import MetricChoice
+from knn_xp.inputs import as_queries, as_rows, check_finite
+from knn_xp.resources import choose_resources
+from knn_xp.search.index import Queries
+from knn_xp.search.radius import Within
+from knn_xp.search.select import Neighbours, best_of_matrix
+
+
+class MatrixIndex:
+    """The part of `Index` that the estimators use. It runs on the host, and has the same tie rule."""
+
+    def __init__(self, X: Array, metric: MetricChoice, n_jobs: int | None, memory_limit: Any) -> None:
+        self._metric, self._n_jobs = metric, n_jobs
+        rows, self._item_shape = as_rows(X, "X")
+        self.rows = np.array(self._checked(rows), order="C")
+        self.resources = choose_resources(HOST, n_jobs, memory_limit)
+        if metric.name == "precomputed" and rows.shape[0] != rows.shape[1]:
+            raise ValueError(f"Precomputed matrix must be square, but X has shape {tuple(rows.shape)}.")
+
+    def check_queries(self, queries: Array | None) -> Queries:
+        if queries is None:
+            return Queries(self.rows, HOST, lone=False, are_training_rows=True)
+        rows, _ = as_queries(queries, self._item_shape, "X")
+        return Queries(self._checked(rows), place_of(rows), lone=False, are_training_rows=False)
+
+    def map_neighbours(
+        self, queries: Queries, k: int, function: Callable[[Neighbours], tuple[Array, ...]]
+    ) -> tuple[Array, ...]:
+        parts = []
+        for distances in self._blocks(queries.rows):
+            undefined = np.isnan(distances)
+            found = best_of_matrix(
+                np.where(undefined, np.inf, distances) if undefined.any() else distances, k
+            )
+            if np.take_along_axis(undefined, found.indices, axis=1).any():
+                raise ValueError(
+                    f"Some query has fewer than {k} training rows at a defined distance: metric="
+                    f"{self._metric.name!r} gives NaN for the rest. Drop such rows, or use another metric."
+                )
+            parts.append(function(found))
+        return tuple(move(np.concatenate(answers), queries.place) for answers in zip(*parts, strict=True))
+
+    def search_radius(self, queries: np.ndarray, radius: float) -> Within:
+        parts = []
+        for distances in self._blocks(queries):
+            inside = distances <= radius
+            (owners, rows), near = true_cells(inside), distances[inside]
+            order = np.lexsort((near, owners))
+            parts.append((near[order], rows[order], inside.sum(axis=1)))
+        near, rows, counts = map(np.concatenate, zip(*parts, strict=True))
+        return Within(near, rows, np.cumulative_sum(counts, include_initial=True))
+
+    def _checked(self, given: Array) -> np.ndarray:
+        rows = to_host(given)
+        check_finite(np.where(np.isnan(rows), 0, rows) if self._metric.name == "nan_euclidean" else rows, "X")
+        if self._metric.name == "precomputed" and rows.min() < 0:
+            raise ValueError(f"Negative values in data: X holds {rows.min()}, but should hold distances.")
+        return rows
+
+    def _blocks(self, queries: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield float64 distances from a few queries at a time to every training row."""
+        name, params = self._metric.effective()
+        dtype = bool if name in PAIRWISE_BOOLEAN_FUNCTIONS else np.float64
+        rows = self.rows if name == "precomputed" else self.rows.astype(dtype, copy=False)
+        for block in slices(len(queries), self.resources.memory // (48 * max(rows.shape))):
+            some = queries[block].astype(dtype)
+            if name == "precomputed":
+                yield some
+            elif isinstance(name, DistanceMetric):
+                yield np.asarray(name.pairwise(some, rows), np.float64)
+            else:
+                distances = pairwise_distances(some, rows, name, n_jobs=self._n_jobs, **params)
+                yield distances.astype(np.float64, copy=False)
