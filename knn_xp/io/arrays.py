@@ -27,7 +27,9 @@ def read_array(rows: StoredArray, labels: StoredArray | None, request: Request) 
         check_finite(X, str(rows.source), start)
         stop = start + len(X)
         names = row_numbers(start, len(X))
-        yield Dataset(X[:, None] if X.ndim == 1 else X, None if y is None else y[start:stop], names)
+        yield Dataset(
+            X[:, None] if X.ndim == 1 else X, None if y is None else y[start:stop], names, expected_rows=count
+        )
         start = stop
 
 

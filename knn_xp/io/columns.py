@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import prod
+from typing import Any
 
 from knn_xp.io.dataset import Request, list_some
 
@@ -34,6 +35,17 @@ class Columns:
     features: Sequence[int]
     label: int | None = None
     name: int | None = None
+
+    @classmethod
+    def from_json(cls, saved: Any, feature_count: int) -> Columns:
+        """Rebuild the columns that a model file holds, checking that they suit its rows."""
+        columns = cls(**saved)
+        positions = [*columns.features, *(p for p in (columns.label, columns.name) if p is not None)]
+        in_range = all(type(position) is int and 0 <= position < columns.width for position in positions)
+        named = columns.header is None or len(columns.header) == columns.width
+        if not (in_range and named and len(set(columns.features)) == len(columns.features) == feature_count):
+            raise ValueError("the model's record of its columns does not suit its rows; fit it again")
+        return columns
 
     @property
     def feature_names(self) -> list[str]:
@@ -113,7 +125,7 @@ class _Table:
             if self.kinds[position] == Kind.OTHER:
                 raise ValueError(
                     f"{self.place}, {self.columns.title(position)}: holds neither plain numbers nor text; "
-                    f"remove any units from its cells, or pass --ignore {position + 1}"
+                    f"remove any units from its cells, or name it with --ignore or --label"
                 )
         features = [position for position in free if self.kinds[position] in (Kind.NUMBERS, Kind.TRUTHS)]
         if not features:

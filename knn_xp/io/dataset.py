@@ -30,6 +30,8 @@ class Dataset:
         The part that each column of a table plays.
     notes : tuple of str
         How the input was read, and anything that was converted or left out.
+    expected_rows : int or None
+        Of a batch, about how many rows the whole input has.
     """
 
     X: np.ndarray
@@ -37,6 +39,7 @@ class Dataset:
     names: list[str]
     columns: Columns | None = None
     notes: tuple[str, ...] = ()
+    expected_rows: int | None = None
 
     @property
     def feature_names(self) -> list[str] | None:

@@ -23,7 +23,9 @@ from knn_xp.io.source import Source
 from knn_xp.io.text import MAX_LINE_CHARACTERS, open_text, read_lines
 
 _BLOCK_CHARACTERS = 2**22
-_SWAP_MARKS = str.maketrans(",.", ".,")
+# Earlier releases of loadtxt truncate 1.5 to fit an integer, where later ones refuse it.
+_STRICT_INTEGERS = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
 _Cells = dict[int, list[str]]  # the text of each column that is not a feature
 
@@ -35,6 +37,7 @@ def read_delimited(source: Source, request: Request) -> Iterator[Dataset]:
         lines = read_lines(text, _BLOCK_CHARACTERS, place)
         if lines and "\0" in lines[0].rstrip("\0\n"):
             raise ValueError(f"{place}: not a format that can be read; if it is text, pass --encoding")
+        blocks = max(1, source.size() * (4 if source.gzipped else 1) / _BLOCK_CHARACTERS)
         line, count = 1, 0
         try:
             sampled = max(20, min(1000, 2**17 // max(map(len, lines[:50]), default=1)))
@@ -46,9 +49,14 @@ def read_delimited(source: Source, request: Request) -> Iterator[Dataset]:
                 lines = []
                 if batch:
                     count += len(batch.X)
-                    yield batch
+                    yield replace(batch, expected_rows=round(len(batch.X) * blocks))
         except csv.Error as error:
             raise ValueError(f"{place}, after line {line}: {error}; look for an unclosed quote") from None
+
+
+def _swap_marks(texts: list[str]) -> list[str]:
+    # Reading in text mode leaves no carriage return, which frees it to separate the pieces.
+    return "\r".join(texts).encode().translate(_SWAP_MARKS).decode().split("\r")
 
 
 class _Parser:
@@ -70,10 +78,13 @@ class _Parser:
 
     def parse(self, lines: list[str], rest: IO[str], line: int, count: int) -> tuple[Dataset | None, int]:
         """Parse a block that starts at `line`, after `count` rows; also return the next line's number."""
-        filled = [text for text in lines if text.strip(" \t\n" + self.layout.separator)]
+        blank = " \t\n" + self.layout.separator
+        filled = [text for text in lines if text.lstrip(blank)]
         if not filled:
             return None, line + len(lines)
-        parsed = self._quickly(filled)
+        # Pixels are twice as quick to parse as bytes, and other numbers fail at the first row.
+        parsed = self._quickly(filled, np.uint8) if _STRICT_INTEGERS else None
+        parsed = parsed or self._quickly(filled)
         if self.decimal is None and (parsed is None or self._may_have_marks(*parsed, filled)):
             self._settle_decimal(lines, line)
             parsed = self._quickly(filled) if self.decimal == "," else parsed
@@ -86,8 +97,6 @@ class _Parser:
         X, cells = parsed
         if not len(X):
             return None, end
-        if X.min() >= 0 and X.max() <= 255 and np.array_equal(pixels := X.astype(np.uint8), X):
-            X = pixels
         names = row_numbers(count, len(X)) if self.columns.name is None else cells[self.columns.name]
         y = None if self.label is None else self._labels(cells[self.label])
         return Dataset(X, y, names, self.columns, (self._describe(),)), end
@@ -97,7 +106,9 @@ class _Parser:
         texts = cells[self.label] if self.label is not None and self.numeric_label else []
         # Under semicolons even 1.000, which reads as a whole number, is in doubt.
         texts = lines if self.layout.separator == ";" else texts
-        return any("," in text or "." in text for text in texts) or not np.array_equal(X, np.floor(X))
+        return any("," in text or "." in text for text in texts) or (
+            X.dtype.kind == "f" and not np.array_equal(X, np.floor(X))
+        )
 
     def _settle_decimal(self, lines: list[str], line: int) -> None:
         positions = [*self.columns.features, *([self.label or 0] if self.numeric_label else [])]
@@ -120,7 +131,7 @@ class _Parser:
         if doubtful:
             self.decimal = "."
 
-    def _quickly(self, lines: list[str]) -> tuple[np.ndarray, _Cells] | None:
+    def _quickly(self, lines: list[str], number: type = np.float64) -> tuple[np.ndarray, _Cells] | None:
         """Parse regular lines with NumPy, or return None."""
         separator, width = self.layout.separator, self.columns.width
         if lines[-1].count('"') % 2:
@@ -129,32 +140,30 @@ class _Parser:
         fields: list[tuple] = []
         for is_feature, group in groupby(range(width), self.features.__contains__):
             run = list(group)
-            fields += [(f"x{run[0]}", float, (len(run),))] if is_feature else [(str(p), object) for p in run]
+            fields += [(f"x{run[0]}", number, (len(run),))] if is_feature else [(str(p), object) for p in run]
         spare = 0 if separator[0] == " " else len(next(csv.reader(lines[:1], delimiter=separator))) - width
         fields += [(str(position), object) for position in range(width, width + spare)]
-        swap = _SWAP_MARKS if self.decimal == "," else {}
+        # NumPy knows only the decimal point, so commas and points trade places while it reads.
+        swap = _swap_marks if self.decimal == "," else list
         try:
             table = np.loadtxt(
-                (text.translate(swap) for text in lines) if swap else lines,
+                swap(lines),
                 np.dtype(fields),
-                delimiter=None if separator[0] == " " else separator.translate(swap),
+                delimiter=None if separator[0] == " " else swap([separator])[0],
                 comments=None,
                 quotechar='"',
                 ndmin=1,
             )
         except ValueError:
             return None
-        runs = [table[field[0]] for field in fields if len(field) == 3]
-        X = np.concatenate(runs, axis=1)
+        X = np.concatenate([table[field[0]] for field in fields if len(field) == 3], axis=1)
+        if len(X) != len(lines) or not np.isfinite(X).all():
+            return None
         if list(self.columns.features) != sorted(self.features):
             X = X[:, np.argsort(np.argsort(self.columns.features))]
-        cells = {int(field[0]): table[field[0]].tolist() for field in fields if len(field) == 2}
-        for position, column in cells.items():
-            cells[position] = (
-                [cell.translate(swap).strip() for cell in column] if swap else list(map(str.strip, column))
-            )
-        regular = len(X) == len(lines) and np.isfinite(X).all()
-        return (X, cells) if regular and self._text_is_regular(cells) else None
+        text = [field[0] for field in fields if len(field) == 2]
+        cells = {int(name): list(map(str.strip, swap(table[name].tolist()))) for name in text}
+        return (X, cells) if self._text_is_regular(cells) else None
 
     def _text_is_regular(self, cells: _Cells) -> bool:
         for position, column in cells.items():
@@ -243,4 +252,7 @@ class _Parser:
         if layout.titles:
             parts.append(f"{layout.titles} title line{'s' * (layout.titles > 1)} skipped")
         parts.append(f"header on line {layout.skip}" if layout.header else "no header")
-        return f"{self.place}: {', '.join(parts)}, {self.columns.describe(layout.kinds)}"
+        parts.append(self.columns.describe(layout.kinds))
+        if layout.numbered and 0 in self.features:
+            parts.append("but column 1 counts up by one: pass --ignore 1 if it is no feature")
+        return f"{self.place}: {', '.join(parts)}"

@@ -67,7 +67,7 @@ def read_files(
         if start == len(names) and changes:
             counts = ", ".join(f"{count:,} {change}" for change, count in changes.items())
             notes += (f"{place}: converted pictures to match the training images: {counts}",)
-        yield Dataset(stack, None if labels is None else labels[rows], names[rows], notes=notes)
+        yield Dataset(stack, None if labels is None else labels[rows], names[rows], None, notes, len(names))
 
 
 def _matched(pictures: Iterator[np.ndarray], style: ImageStyle, done: Counter[str]) -> Iterator[np.ndarray]:

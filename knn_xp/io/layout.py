@@ -18,6 +18,9 @@ from knn_xp.io.numbers import TRUTHS, has_unit, is_missing, is_number
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", "  ": "space", " ": "space"}
 
 
+MAX_COLUMNS = 2**20
+
+
 class Row(NamedTuple):
     """A record that is not blank, without its trailing empty cells."""
 
@@ -28,13 +31,18 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """How a table is written. The data starts after line `skip`, and `titles` lines are not part of it."""
+    """How a table is written.
+
+    The data starts after line `skip`, and `titles` lines above are not part of the table. It is `numbered`
+    if its first column counts up by one for many rows.
+    """
 
     separator: str
     header: list[str] | None
     kinds: list[Kind]
     skip: int
     titles: int
+    numbered: bool
 
 
 def split_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
@@ -55,6 +63,9 @@ def split_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Ite
 
 def find_layout(lines: list[str], request: Request, place: str) -> Layout:
     """Work out the layout from the first lines of a file."""
+    long_lines = [line for line in lines if len(line) > MAX_COLUMNS]
+    if any(len(re.split(r"[\s;|,]+", line, maxsplit=MAX_COLUMNS)) > MAX_COLUMNS for line in long_lines):
+        raise ValueError(f"{place}: is over the limit of {MAX_COLUMNS:,} columns; save it as .npy instead")
     separator, rows = _split_best(lines)
     if not rows:
         raise ValueError(f"{place}: the file is empty")
@@ -81,7 +92,8 @@ def find_layout(lines: list[str], request: Request, place: str) -> Layout:
         _kind([cells[position] for cells in data if position < len(cells)])
         for position in range(len(names) if names else width)
     ]
-    return Layout(separator, names, kinds, skip, titles)
+    numbered = len(data) >= 10 and _counts_up([cells[0] for cells in data])
+    return Layout(separator, names, kinds, skip, titles, numbered)
 
 
 def _commonest_width(rows: list[Row]) -> int:
@@ -198,15 +210,17 @@ def _count_titles(rows: list[Row]) -> int:
     return len(rows) - 1
 
 
+def _counts_up(cells: list[str]) -> bool:
+    whole = all(cell.isdecimal() and len(cell) < 20 for cell in cells)
+    return whole and all(int(after) == int(before) + 1 for before, after in pairwise(cells))
+
+
 def _column_names(header: Row, width: int, first_column: list[str], separator: str, place: str) -> list[str]:
     # numpy.savetxt marks its header as a comment.
     names = header.cells[1:] if header.cells[0] == "#" and len(header.cells) > width else header.cells
     names = [names[0].removeprefix("# "), *names[1:]]
-    counts_rows = all(map(str.isdecimal, first_column)) and all(
-        int(after) == int(before) + 1 for before, after in pairwise(first_column)
-    )
     # R's write.table leaves out the header of the row names altogether.
-    if len(names) == width - 1 and (counts_rows or _kind(first_column) == Kind.NAMES):
+    if len(names) == width - 1 and (_counts_up(first_column) or _kind(first_column) == Kind.NAMES):
         return ["", *names]
     if len(names) < width or (len(names) > width and separator == " "):
         raise ValueError(

@@ -60,7 +60,7 @@ def _read(file: Any, request: Request, place: str) -> Iterator[Dataset]:
             )
             check_finite(y, f"{place}, {columns.title(label)}", start)
         names = row_numbers(start, len(X)) if columns.name is None else _text(batch[columns.name])
-        yield Dataset(X, y, names, columns, notes)
+        yield Dataset(X, y, names, columns, notes, file.metadata.num_rows)
         start += len(X)
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
@@ -111,10 +111,12 @@ def read_whole(path: str | os.PathLike[str], request: Request) -> Dataset:
         y = _read_labels(request.labels, len(X), request.encoding)
     if y is not None and y.dtype == object:
         y = parse_labels(y, os.fspath(path), last.columns is not None and not request.exact_labels)
-    return replace(last, X=X, y=y, names=list(chain.from_iterable(batch.names for batch in batches)))
+    return replace(
+        last, X=X, y=y, expected_rows=None, names=list(chain.from_iterable(batch.names for batch in batches))
+    )
 
 
-def read_batches(path: str | os.PathLike[str], request: Request) -> Iterator[Dataset]:
+def read_batches(path: str | os.PathLike[str], request: Request) -> Generator[Dataset, None, None]:
     """Yield an input in batches of bounded size. The last one has all the notes."""
     empty = True
     with _opened(path) as source:

@@ -64,10 +64,13 @@ class Source:
         names = (name[len(prefix) :] for name in self.archive.namelist() if name.startswith(prefix))
         return sorted(name for name in names if not any(map(_is_stray, name.split("/"))))
 
+    def size(self) -> int:
+        """The file's length in bytes, before any gunzipping."""
+        return self.archive.getinfo(self.member).file_size if self.archive else os.path.getsize(self.path)
+
     def capacity(self) -> int:
         """The most bytes that reading can yield, to check a header's claims against."""
-        size = self.archive.getinfo(self.member).file_size if self.archive else os.path.getsize(self.path)
-        return size * _MAX_DEFLATE_RATIO if self.gzipped else size
+        return self.size() * (_MAX_DEFLATE_RATIO if self.gzipped else 1)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -269,6 +269,17 @@ def test_files_that_are_no_table(read, content, name, message):
         read(content, name)
 
 
+def test_a_feature_that_counts_the_rows_is_pointed_out(read):
+    assert read(indexed(table(), "No,")).notes[0].endswith("pass --ignore 1 if it is no feature")
+
+
+@pytest.mark.parametrize(("cell", "count"), [(b"1", 6_000_000), (b"1,", 1_100_000)])
+def test_an_endless_line_is_refused(read, monkeypatch, cell, count):
+    monkeypatch.setattr("knn_xp.io.text.MAX_LINE_CHARACTERS", 2**20)
+    with pytest.raises(ValueError, match="over the limit"):
+        read(gzip.compress(cell * count), "data.csv.gz")
+
+
 def test_dating_file(data_folder):
     rows = [line.split("\t") for line in (data_folder / "dating.txt").read_text().splitlines()]
     data = read_dataset(data_folder / "dating.txt")
