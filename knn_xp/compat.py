@@ -3,6 +3,7 @@
 Each function uses a library's own routine where there is one, and standard calls otherwise.
 """
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +11,8 @@ import numpy as np
 from array_api_compat import array_namespace, device, is_cupy_array, is_jax_array, is_torch_array, to_device
 
 Array: TypeAlias = Any
+
+_NO_CONTEXT = contextlib.nullcontext()
 
 
 class Place(NamedTuple):
@@ -25,6 +28,32 @@ class Place(NamedTuple):
     @property
     def has_float64(self) -> bool:
         return "float64" in self.xp.__array_namespace_info__().dtypes(device=self.device)
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of the CUDA device, if this is one."""
+        if self.xp is np:
+            return None
+        if self.library == "cupy":
+            return int(self.device.id)
+        if self.library == "torch" and self.device.type == "cuda":
+            return int(self.device.index)
+        return int(self.device.local_hardware_id) if getattr(self.device, "platform", "") == "gpu" else None
+
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        """Return the context for working here. CuPy ignores ``device=`` in favour of its current device."""
+        return _NO_CONTEXT if self.xp is np or self.library != "cupy" else self.device
+
+    def synchronise(self) -> None:
+        """Wait for the work queued on the current stream, so that other streams may use its results."""
+        if self.library == "cupy":
+            import cupy
+
+            cupy.cuda.get_current_stream(self.device.id).synchronize()
+        elif self.library == "torch" and self.gpu is not None:
+            import torch
+
+            torch.cuda.current_stream(self.device).synchronize()
 
     def __str__(self) -> str:
         return "numpy" if self.xp is np else f"{self.library} ({self.device})"
@@ -67,8 +96,17 @@ def move(array: Array, place: Place) -> Array:
     """Return ``array`` in ``place``. Where that lacks 64-bit types, its widest types are used."""
     if place.xp is np:
         return to_host(array)
-    if namespace(array) is place.xp:
-        return array if device(array) == place.device else to_device(array, place.device)
+    source = place_of(array)
+    if source == place:
+        return array
+    if source.xp is place.xp:
+        # CuPy queues a copy between devices without waiting for the first, or keeping its array alive.
+        source.synchronise()
+        moved = to_device(array, place.device)
+        place.synchronise()
+        return moved
+    if source.gpu is not None and place.gpu is not None and place.library != "jax":
+        return move(_shared(array, place.xp), place)
     host = to_host(array)
     dtype = host.dtype.newbyteorder("=")
     if dtype.itemsize >= 8 or dtype == np.float16:
@@ -79,6 +117,33 @@ def move(array: Array, place: Place) -> Array:
         dtype = np.dtype(name if name in offered else name.replace("64", "32"))
     # torch refuses negative strides, and warns about read-only memory.
     return place.xp.asarray(np.require(host, dtype, "CW"), device=place.device)
+
+
+def _shared(array: Array, xp: Any) -> Array:
+    """Return ``xp``'s view of another library's CUDA array. One of the two libraries is CuPy."""
+    import cupy
+
+    source = place_of(array)
+    # bfloat16 and float8 do not cross, and float32 holds them exactly.
+    if source.xp.isdtype(array.dtype, "real floating") and item_size(array) < 4:
+        array = source.xp.astype(array, source.xp.float32)
+    with cupy.cuda.Device(source.gpu):
+        return xp.from_dlpack(array)
+
+
+def as_float64(values: Array, *, copy: bool = False) -> Array:
+    """Convert to float64, keeping the subnormal float32 values that CuPy's kernels read as zero."""
+    xp = namespace(values)
+    wide = xp.astype(values, xp.float64, copy=copy)
+    if xp is np or not is_cupy_array(values) or values.dtype != xp.float32:
+        return wide
+    return xp.where(wide == 0, xp.copysign(2.0**-149, wide) * (values.view(xp.int32) & 0x7FFFFF), wide)
+
+
+def squared_lengths(rows: Array) -> Array:
+    """Sum each row's squares, in any order. CuPy's ``vecdot`` would take one matrix product a row."""
+    xp = namespace(rows)
+    return xp.sum(rows * rows, axis=-1) if xp is not np and is_cupy_array(rows) else xp.vecdot(rows, rows)
 
 
 def item_size(array: Array) -> int:
@@ -104,7 +169,9 @@ def take_rows(array: Array, rows: Array | slice) -> Array:
         return array.take(rows, axis=0) if array.flags.c_contiguous and array.flags.aligned else array[rows]
     if is_torch_array(array) and not array.dtype.is_signed and array.element_size() > 1:
         return array.view(getattr(namespace(array), f"int{8 * array.element_size()}"))[rows].view(array.dtype)
-    return namespace(array).take(array, rows, axis=0)
+    place = place_of(array)
+    with place.current():
+        return place.xp.take(array, rows, axis=0)
 
 
 def put_rows(array: Array, rows: Array | slice, values: Array) -> None:

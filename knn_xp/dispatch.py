@@ -1,7 +1,11 @@
 """Choose where a search runs, from the training array's library and device."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from array_api_compat import is_jax_array, is_torch_array, is_writeable_array
@@ -35,6 +39,28 @@ class Backend:
     def __str__(self) -> str:
         return str(self.work) if self.work == self.product else f"{self.product}, settled on the host"
 
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the whole search runs on a GPU, in CuPy or PyTorch."""
+        return self.work is not HOST and self.work.gpu is not None
+
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        """Return the context that puts work on the right device, and on the caller's current stream."""
+        if self.on_gpu and (self.home.library, self.work.library) == ("torch", "cupy"):
+            return self._on_stream_of_torch() if self.home.gpu == self.work.gpu else self.work.current()
+        return self.work.current()
+
+    @contextlib.contextmanager
+    def _on_stream_of_torch(self) -> Iterator[None]:
+        import cupy
+        import torch
+
+        handle = torch.cuda.current_stream(self.home.device).cuda_stream
+        # Older versions of PyTorch do not speak the stream protocol themselves.
+        stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        with self.work.current(), cupy.cuda.Stream.from_external(stream) if handle else cupy.cuda.Stream.null:
+            yield
+
     def accept(self, array: Array, name: str) -> Place:
         """Return where ``array`` lives, if it may be used with this training data."""
         place = place_of(array)
@@ -62,11 +88,10 @@ def choose_backend(rows: Array, engine: str, device: str | None, queries: int) -
             device = "cuda" if large and _in_host_memory(rows) and gpu_count() else None
     if str(device) == "cpu":
         return Backend(home, HOST, HOST)
-    if device is not None and (_in_host_memory(rows) or home.library == "cupy" and str(device) != "cuda"):
-        gpu = _gpu(str(device))
-        return Backend(home, gpu, gpu)
-    if home is HOST:
+    if device is None and home is HOST:
         return _ON_HOST
+    if (gpu := _gpu_for(home, engine, device)) is not None:
+        return Backend(home, gpu, gpu)
     if engine != "portable" and _in_host_memory(rows):
         # NumPy can view these without a copy, which puts the CPU kernels within reach.
         return Backend(home, HOST, HOST)
@@ -74,6 +99,25 @@ def choose_backend(rows: Array, engine: str, device: str | None, queries: int) -
         return Backend(home, home, home)
     # JAX lands here even with float64: it would compile afresh for every count of candidates.
     return Backend(home, HOST, home)
+
+
+def _gpu_for(home: Place, engine: str, device: str | None) -> Place | None:
+    """Return where on a GPU the rows must be taken, or None if they are searched as they are."""
+    if device is None and home.gpu is None:
+        return None
+    named = str(device).partition(":")[2]
+    number = int(named) if named else home.gpu
+    # The kernels are CuPy's, which can view the CUDA arrays of other libraries.
+    if home.gpu is None or (engine == "compiled" and gpu_count()):
+        return _cupy_gpu(number, str(device))
+    if number == home.gpu:
+        return None
+    if home.library != "torch":
+        return _cupy_gpu(number, str(device))
+    import torch
+
+    _check_number(number, torch.cuda.device_count(), str(device))
+    return Place(home.xp, torch.device("cuda", number))
 
 
 def _in_host_memory(array: Array) -> bool:
@@ -94,7 +138,7 @@ def gpu_count() -> int:
         return 0
 
 
-def _gpu(name: str) -> Place:
+def _cupy_gpu(number: int | None, name: str) -> Place:
     count = gpu_count()
     if count == 0:
         raise ValueError(
@@ -104,7 +148,10 @@ def _gpu(name: str) -> Place:
     import array_api_compat.cupy as xp
     import cupy
 
-    number = int(name.partition(":")[2] or cupy.cuda.Device().id)
-    if number >= count:
-        raise ValueError(f"device={name!r} does not exist: the GPUs here are numbered 0 to {count - 1}.")
+    _check_number(number, count, name)
     return Place(xp, cupy.cuda.Device(number))
+
+
+def _check_number(number: int | None, count: int, name: str) -> None:
+    if number is not None and number >= count:
+        raise ValueError(f"device={name!r} does not exist: the GPUs here are numbered 0 to {count - 1}.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj, is_dask_array, is_torch_array
 
-from knn_xp.compat import Array, namespace, slices
+from knn_xp.compat import Array, namespace, place_of, slices
 
 _CHECKED_AT_ONCE = 1 << 18
 
@@ -75,11 +75,11 @@ def as_queries(values: Any, item_shape: tuple[int, ...], name: str = "queries") 
 
 
 def _flatten(array: Array, rows: int, width: int) -> Array:
-    return (
-        array
-        if array.ndim == 2 and array.shape == (rows, width)
-        else namespace(array).reshape(array, (rows, width))
-    )
+    if array.ndim == 2 and array.shape == (rows, width):
+        return array
+    place = place_of(array)
+    with place.current():
+        return place.xp.reshape(array, (rows, width))
 
 
 def check_finite(rows: Array, name: str) -> None:
@@ -87,6 +87,12 @@ def check_finite(rows: Array, name: str) -> None:
     xp = namespace(rows)
     if rows.dtype.kind != "f" if xp is np else not xp.isdtype(rows.dtype, "real floating"):
         return
+    with place_of(rows).current():
+        _check_blocks(rows, name)
+
+
+def _check_blocks(rows: Array, name: str) -> None:
+    xp = namespace(rows)
     # A device pays for each synchronisation, and the host for leaving its cache.
     for block in slices(rows.shape[0], _CHECKED_AT_ONCE * (1 if xp is np else 64) // rows.shape[1]):
         values = rows[block, ...]

@@ -9,7 +9,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from knn_xp.compat import Array, divide, item_size, namespace, sqrt
+from knn_xp.compat import Array, as_float64, divide, item_size, namespace, sqrt
 
 LANES = 32
 # Sums outside this range may have lost terms to underflow or overflow, and are redone on scaled values.
@@ -140,8 +140,9 @@ def _widen(left: Array, right: Array, name: str) -> tuple[Array, Array]:
     xp = namespace(left)
     # Bytes differ by at most 383, so int32 holds these sums exactly, with half the memory traffic.
     small = item_size(left) == item_size(right) == 1 and left.shape[-1] <= 14_000
-    dtype = xp.int32 if small and name not in ("cosine", "minkowski") else xp.float64
-    return xp.astype(left, dtype, copy=False), xp.astype(right, dtype, copy=False)
+    if small and name not in ("cosine", "minkowski"):
+        return xp.astype(left, xp.int32), xp.astype(right, xp.int32)
+    return as_float64(left), as_float64(right)
 
 
 def _unsafe(sums: Array) -> Array:

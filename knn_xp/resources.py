@@ -14,11 +14,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from knn_xp.compat import Place
+from knn_xp.gpu import free_memory
 
 Task = TypeVar("Task")
 
 _HOST_MEMORY = 256 << 20
 _LEAST_MEMORY_A_THREAD = 2 << 20
+# Enough to fill any GPU, and it keeps every array of a tile below 2**31 elements.
+_LARGEST_TILE = 2 << 30
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -38,7 +41,7 @@ class Resources(NamedTuple):
 
     @property
     def for_tile(self) -> int:
-        return self.memory // (4 * self.threads)
+        return min(self.memory // (4 * self.threads), _LARGEST_TILE)
 
     @property
     def for_batch(self) -> int:
@@ -54,13 +57,9 @@ def choose_resources(place: Place, n_jobs: int | None, memory_limit: int | str |
 
 
 def _default_memory(place: Place) -> int:
-    if place.library == "cupy":
-        return int(place.device.mem_info[0]) // 2
-    if place.library == "torch" and place.device.type == "cuda":
-        import torch
-
-        return int(torch.cuda.mem_get_info(place.device)[0]) // 2
-    return _HOST_MEMORY
+    if place.gpu is None or place.library == "jax":
+        return _HOST_MEMORY
+    return max(free_memory(place) // 2, _LEAST_MEMORY_A_THREAD)
 
 
 def parse_bytes(size: Any) -> int:

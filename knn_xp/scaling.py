@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knn_xp.compat import HOST, Array, move, place_of, slices, to_host
+from knn_xp.compat import HOST, Array, as_float64, move, place_of, slices, to_host
 from knn_xp.inputs import as_array, as_queries, as_rows, check_finite
 
 METHODS = ("none", "minmax", "standard")
@@ -37,11 +37,11 @@ class Scaling:
         rows, _ = as_queries(given, self.offset.shape)
         place = place_of(rows)
         place = place if place is HOST or place.has_float64 else HOST
-        with np.errstate(over="ignore"):
-            scaled = place.xp.astype(move(rows, place), place.xp.float64, copy=True)
+        with np.errstate(over="ignore"), place.current():
+            scaled = as_float64(move(rows, place), copy=True)
             scaled -= move(self.offset.reshape(-1), place)
             scaled /= move(self.spread.reshape(-1), place)
-        return place.xp.reshape(scaled, given.shape)
+            return place.xp.reshape(scaled, given.shape)
 
 
 def learn_scaling(X: Any, method: str = "none") -> Scaling:

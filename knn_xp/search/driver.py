@@ -4,7 +4,8 @@ import contextlib
 import threading
 from typing import NamedTuple
 
-from knn_xp.compat import Array, item_size, move, place_of, put_rows, slices, take_rows
+from knn_xp.compat import HOST, Array, item_size, move, place_of, put_rows, slices, take_rows
+from knn_xp.gpu import uploads
 from knn_xp.resources import run
 from knn_xp.search.plan import NotPruning, Plan, Screen, Setting
 from knn_xp.search.prepare import Chunk, Training
@@ -46,13 +47,17 @@ def _search_chunk(chunk: Chunk, job: _Job, batch: Array | slice) -> list[Array |
     blocks, parts = _blocks(chunk.screen, job, batch)
     found: list[list[Neighbours]] = [[] for _ in blocks]
     unfinished = dict(enumerate(blocks))
+    # A GPU takes its blocks one at a time and in order, so the next can be on its way.
+    streamed = job.setting.backend.on_gpu and place_of(job.queries) is HOST and isinstance(batch, slice)
+    arriving = uploads(job.queries, blocks, job.setting.backend.work) if streamed and blocks[1:] else None
 
     def visit(task: tuple[int, int]) -> None:
         number, part = task
         block = blocks[number]
         radii = take_rows(job.best.distances[:, -1], block)
         radii = job.setting.backend.work.xp.where(radii < job.radius, radii, job.radius)
-        nearest = chunk.screen.nearest(_queries(job, block), k, radii, (part, parts))
+        queries = _queries(job, block) if arriving is None else next(arriving)
+        nearest = chunk.screen.nearest(queries, k, radii, (part, parts))
         with merging:
             found[number].append(renumber(nearest, chunk.first, chunk.numbers))
             if len(found[number]) < parts:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_xp.compat import Array, matmul, move, namespace, place_of
+from knn_xp.compat import Array, as_float64, matmul, move, namespace, place_of, squared_lengths
 from knn_xp.metrics import unit_rows
 
 # Typical coordinates are near 1. Clipping the rest keeps float32 sums of squares finite, and only ever
@@ -52,7 +52,7 @@ class Embedding:
         """Return the float64 points before any projection."""
         place = place_of(rows)
         xp = place.xp
-        values = xp.astype(rows, xp.float64, copy=not self.unit)
+        values = as_float64(rows, copy=not self.unit)
         if self.unit:
             values = unit_rows(values)
         values -= move(self.centre, place)
@@ -65,7 +65,7 @@ class Embedding:
         """Return the float64 points of ``rows`` and their slack, in the Euclidean norm."""
         xp = namespace(rows)
         values = self.centred(rows)
-        squares = xp.vecdot(values, values)
+        squares = squared_lengths(values)
         if self.axes is None:
             return values, 2.0**-51 * xp.sqrt(squares) + UNDERFLOW
         # Other libraries may round the operands of a float32 product, so they project in float64.

@@ -5,7 +5,7 @@ Costs are nanoseconds on one core. Only their ratios matter, and only to speed.
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from knn_xp.compat import HOST, item_size
@@ -70,11 +70,12 @@ class Engine:
         return next(code for code in codes if code.levels > 500)
 
 
-def _product_codes(metric: Metric, width: int) -> list[Code]:
+def _product_codes(metric: Metric, width: int, speed: float = 1.0) -> list[Code]:
     # The Euclidean norm bounds the others, but too loosely to prune once their ratio can be large.
     if metric.name == "hamming" or (metric.p != 2 and width ** abs(min(1 / metric.p, 4) - 0.5) > 4):
         return []
-    return [Code("float32", Cost(0.4, 0.01), 2.0**10), Code("float64", Cost(0.8, 0.02), 2.0**24)]
+    single = Code("float32", Cost(0.4 / speed, 0.01 / speed), 2.0**10)
+    return [single, Code("float64", Cost(0.8 / speed, 0.02 / speed), 2.0**24)]
 
 
 PORTABLE = Engine(
@@ -86,6 +87,17 @@ PORTABLE = Engine(
     direct_cost=Cost(10, 1.5),
     verify_cost=Cost(150, 1.5),
     most_axes=256,
+)
+
+# Estimated from the rates of a large card. The survey runs on the host, so true times keep it from outlasting
+# the search, and principal axes would cost more to find than they could save.
+PORTABLE_ON_GPU = replace(
+    PORTABLE,
+    codes=lambda metric, width: _product_codes(metric, width, speed=150),
+    encode_row=Cost(1, 0.1),
+    direct_cost=Cost(0.2, 0.02),
+    verify_cost=Cost(3, 0.03),
+    most_axes=0,
 )
 
 # Importing Numba and loading cached kernels takes about this long.
@@ -116,6 +128,8 @@ def wants_kernels(engine: str, work: float) -> bool:
 def choose_engine(name: str, training: Training, queries: int) -> Engine:
     """Return the engine for searching ``training`` with this many queries."""
     metric, backend, _ = training.setting
+    if backend.on_gpu:
+        return PORTABLE_ON_GPU
     # NumPy's powers differ from the C library's in the last place, so a general p has no kernels.
     if backend.product is not HOST or metric.name == "minkowski":
         return PORTABLE

@@ -20,6 +20,7 @@ from knn_xp.search.planner import Planner
 from knn_xp.search.prepare import Training, narrowed
 from knn_xp.search.radius import Within, search_within
 from knn_xp.search.select import Neighbours, without_self
+from knn_xp.search.shortage import place_to_keep, search_on_gpu
 
 # Multiply-adds below which a search is over before BLAS could be limited.
 _SMALL_JOB = 1 << 26
@@ -97,7 +98,10 @@ class Index:
         }
         borrowed = not copy or is_read_only_map(rows)
         if not borrowed:
-            rows = _private_copy(rows, self._setting)
+            place, borrowed = place_to_keep(rows, backend)
+            with backend.current():
+                rows = _private_copy(rows, place, self._setting)
+                place.synchronise()
         elif backend.work is HOST:
             rows = move(rows, HOST)
         self._training = Training(rows, self._setting, borrowed=borrowed)
@@ -165,10 +169,11 @@ class Index:
             raise ValueError(f"radius must be a number, 0 or more, but is {radius!r}.")
         checked = self.check_queries(queries)
         self._planner.expect(checked.rows.shape[0])
-        found = search_within(
-            self._nearest, self._training, checked.rows, float(radius), checked.are_training_rows
-        )
-        return Within(*(move(values, checked.place) for values in found))
+        with self._setting.backend.current():
+            found = search_within(
+                self._nearest, self._training, checked.rows, float(radius), checked.are_training_rows
+            )
+            return Within(*(move(values, checked.place) for values in found))
 
     def check_queries(self, queries: Any) -> Queries:
         """Check ``queries`` against the training rows, which stand in for None."""
@@ -192,6 +197,12 @@ class Index:
         It receives exact neighbours in ``setting.backend.work``, and returns arrays with one row for each
         query. Those are joined, and returned where the queries were.
         """
+        with self._setting.backend.current():
+            return self._map_batches(queries, k, function)
+
+    def _map_batches(
+        self, queries: Queries, k: int, function: Callable[[Neighbours], tuple[Array, ...]]
+    ) -> tuple[Array, ...]:
         k = check_k(k, len(self), leaving_one_out=queries.are_training_rows)
         work, count = self._setting.backend.work, queries.rows.shape[0]
         self._planner.expect(count)
@@ -215,11 +226,14 @@ class Index:
         return tuple(map(queries.deliver, answers))
 
     def _nearest(self, queries: Array, k: int, radius: float = math.inf) -> Neighbours:
-        count = queries.shape[0]
+        count, backend = queries.shape[0], self._setting.backend
         with self._searching(count):
-            found = driver.search(self._training, self._planner.plan_for(count, k), queries, k, radius)
-        xp = self._setting.backend.work.xp
-        if radius == math.inf and count and float(xp.max(found.distances[:, -1])) == math.inf:
+            if backend.on_gpu:
+                found = search_on_gpu(self._training, self._planner, queries, k, radius)
+            else:
+                found = driver.search(self._training, self._planner.plan_for(count, k), queries, k, radius)
+            farthest = float(backend.work.xp.max(found.distances[:, -1])) if count else 0.0
+        if radius == farthest == math.inf:
             raise ValueError(
                 f"Some {self._setting.metric.name} distances exceed the largest float64 (1.8e308). "
                 "Scale the data down."
@@ -231,16 +245,19 @@ class Index:
         rows = self._training.rows
         large = self._setting.backend.product is HOST and queries * math.prod(rows.shape) > _SMALL_JOB
         try:
-            with np.errstate(all="ignore"), single_threaded_blas() if large else contextlib.nullcontext():
+            with (
+                np.errstate(all="ignore"),
+                single_threaded_blas() if large else self._setting.backend.current(),
+            ):
                 yield
         except NotFinite:
             check_finite(rows, "X")
             raise
 
 
-def _private_copy(given: Array, setting: Setting) -> Array:
+def _private_copy(given: Array, place: Place, setting: Setting) -> Array:
     """Return checked rows that later changes to ``given`` cannot reach, as bytes if that loses nothing."""
-    rows = move(given, setting.backend.work)
+    rows = move(given, place)
     xp = namespace(rows)
     if math.prod(rows.shape) > 1 << 16 and (narrow := narrowed(rows, setting.resources)) is not rows:
         return narrow

@@ -20,7 +20,7 @@ class Planner:
     """Keeps an index's plan, and makes a new one when the work has outgrown it."""
 
     def __init__(self, training: Training, engine: str, expected_queries: int) -> None:
-        self._training, self._engine_name, self._expected = training, engine, expected_queries
+        self._training, self.engine_name, self._expected = training, engine, expected_queries
         self._seen = 0
         self._made_for: tuple[Engine, int, int] = (PORTABLE, 0, 0)
         self.latest: Plan | None = None
@@ -39,7 +39,7 @@ class Planner:
             total = max(queries, 1)
         old_engine, old_total, old_k = self._made_for
         # Once kernels are loaded there is no reason to go back.
-        engine = choose_engine(self._engine_name, training, total) if old_engine is PORTABLE else old_engine
+        engine = choose_engine(self.engine_name, training, total) if old_engine is PORTABLE else old_engine
         outgrown = engine is not old_engine or not old_total / 4 <= total <= 4 * old_total or k > 8 * old_k
         if plan is None or outgrown or k > (plan.copies or k):
             k = k if queries else 16

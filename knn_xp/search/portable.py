@@ -1,6 +1,9 @@
 """The screens written in array API calls alone, which run on every backend."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +24,9 @@ from knn_xp.search.plan import NotPruning, Plan, Setting
 from knn_xp.search.prepare import block_rows, require_finite
 from knn_xp.search.product import ProductCode
 from knn_xp.search.select import Neighbours, best_of_matrix, best_of_pairs, merge, no_neighbours, renumber
+
+# Maps pairs of a query and a group to the scores of that group's rows, of shape (pairs, group).
+Scores: TypeAlias = Callable[[Array, Array], Array]
 
 
 class DirectScreen:
@@ -70,10 +76,10 @@ class ProductScreen:
     def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None:
         require_finite(rows)
         self._rows, self._plan, self._setting = rows, plan, setting
-        self._code = ProductCode(plan, setting, rows.shape[1])
+        self._code = self._code_type(plan)(plan, setting, rows.shape[1])
         work, resources = setting.backend.work, setting.resources
         self._pairs = block_rows(rows.shape[1], resources, work.xp is np)
-        codes = self._code.blank_rows(rows.shape[0] + _LARGEST_GROUP)
+        codes = self._code.blank_rows(rows.shape[0] + 2 * _LARGEST_GROUP)
 
         def encode(block: slice) -> None:
             codes[block, :] = self._code.of_rows(rows[block, :])
@@ -82,8 +88,12 @@ class ProductScreen:
         self._codes = move(codes, self._code.place)
 
     @staticmethod
-    def row_bytes(rows: Array, plan: Plan) -> int:
-        return ProductCode.size(plan)
+    def _code_type(plan: Plan) -> type[Any]:
+        return ProductCode
+
+    @classmethod
+    def row_bytes(cls, rows: Array, plan: Plan) -> int:
+        return cls._code_type(plan).size(plan)
 
     def _group(self, k: int) -> int:
         """Return how many rows share one minimum: fewer minima to rank, but more scores to look into."""
@@ -97,7 +107,7 @@ class ProductScreen:
         size = max(
             self._scores_at_once(k) // self._rows.shape[0], min(256, math.isqrt(self._scores_at_once(k)))
         )
-        size = min(size, resources.for_tile // (8 * (32 * self._rows.shape[1] + 160 * k)))
+        size = min(size, resources.for_tile // (8 * (self._code.query_bytes + 160 * k)))
         return max(1, min(size, max(64, -(-queries // resources.threads)))), 1
 
     def arrange(self, queries: Array) -> None:
@@ -111,20 +121,15 @@ class ProductScreen:
         best = no_neighbours(work, count, k)
         allowance = self._plan.allowance * rows * max(count, 32) + 8 * k * count
         for tile in slices(rows, max(1, self._scores_at_once(k) // count // group) * group):
-            # Group g holds rows g, g + groups, g + 2 * groups, ..., so its minimum is an elementwise one.
             groups = -(-(tile.stop - tile.start) // group)
-            scores = matmul(codes, self._codes[tile.start : tile.start + groups * group, :].T)
-            scores = xp.reshape(move(scores, work), (count, group, groups))
-            minima = xp.min(scores, axis=1)
+            scores, minima = self._scan(codes, tile.start, group, groups)
             if tile.start == 0 and groups >= k:
                 radii = xp.minimum(radii, self._first_radii(queries, scores, minima, k))
             limits = limits_for(radii)
             open_owners, open_groups = true_cells(minima <= limits[:, None])
             for some in slices(open_owners.shape[0], self._setting.resources.for_tile // (1024 * group)):
                 owners, columns = open_owners[some], open_groups[some]
-                cells, members = true_cells(
-                    _members(scores, owners, columns) <= xp.take(limits, owners)[:, None]
-                )
+                cells, members = true_cells(scores(owners, columns) <= xp.take(limits, owners)[:, None])
                 survivors = tile.start + members * groups + xp.take(columns, cells)
                 real = survivors < rows
                 owners, survivors = xp.take(owners, cells)[real], survivors[real]
@@ -140,14 +145,24 @@ class ProductScreen:
             del scores, minima
         return best
 
-    def _first_radii(self, queries: Array, scores: Array, minima: Array, k: int) -> Array:
+    def _scan(self, codes: Array, first: int, group: int, groups: int) -> tuple[Scores, Array]:
+        """Score ``group * groups`` rows from ``first`` on, and return each query's least score in each group.
+
+        Group g holds rows g, g + groups, g + 2 * groups, ..., so its minimum is an elementwise one.
+        """
+        work = self._setting.backend.work
+        scores = matmul(codes, self._codes[first : first + groups * group, :].T)
+        scores = work.xp.reshape(move(scores, work), (codes.shape[0], group, groups))
+        return functools.partial(_members, scores), work.xp.min(scores, axis=1)
+
+    def _first_radii(self, queries: Array, scores: Scores, minima: Array, k: int) -> Array:
         """Verify the most promising rows, whose k-th distance is an upper bound on the final one."""
         work, (count, groups) = self._setting.backend.work, minima.shape
         xp = work.xp
         tried = min(groups, k + 8 if self._code.projects else k)
         owners = work.arange(count * tried) // tried
         columns = xp.reshape(smallest_columns(minima, tried), (-1,))
-        rows = columns + groups * xp.argmin(_members(scores, owners, columns), axis=1)
+        rows = columns + groups * xp.argmin(scores(owners, columns), axis=1)
         return kth_smallest(xp.reshape(self._verify(queries, owners, rows), (count, tried)), k)
 
     def _verify(self, queries: Array, owners: Array, rows: Array) -> Array:

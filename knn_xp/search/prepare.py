@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_xp.compat import Array, item_size, matmul, move, namespace, place_of, slices, take_rows
+from knn_xp.compat import Array, as_float64, item_size, matmul, move, namespace, place_of, slices, take_rows
 from knn_xp.inputs import check_finite
 from knn_xp.resources import Resources, run
 from knn_xp.search.embedding import Embedding
@@ -63,6 +63,9 @@ class Training:
             rows = take_rows(rows, numbers)
         chunk = Chunk(plan.screen(rows, plan, self.setting), span.start, numbers)
         if whole:
+            if self.setting.backend.on_gpu:
+                # The next search may be on another stream.
+                self.setting.backend.work.synchronise()
             self._kept[plan] = chunk
         return chunk
 
@@ -101,7 +104,7 @@ def narrowed(rows: Array, resources: Resources) -> Array:
             narrow[block, ...] = converted = xp.astype(values, xp.uint8)
             # Going back through a signed byte would hide the loss of its sign.
             if xp is not np:
-                converted, values = xp.astype(converted, xp.float64), xp.astype(values, xp.float64)
+                converted, values = as_float64(converted), as_float64(values)
             if not xp.all(converted == values):
                 lossless = False
 
@@ -136,6 +139,7 @@ def _first_copies(rows: Array, copies: int, embedding: Embedding, resources: Res
 
     def compare(block: slice) -> None:
         values = take_rows(rows, order[block.start - 1 : block.stop])
+        values = values if xp is np else as_float64(values)
         differs[block] = xp.astype(xp.any(values[1:, :] != values[:-1, :], axis=1), xp.int64)
 
     run(compare, slices(count, size, 1), resources.threads)

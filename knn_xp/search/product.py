@@ -7,7 +7,7 @@ that far beforehand, with the change added to their slack, so that only the erro
 
 from collections.abc import Callable
 
-from knn_xp.compat import Array, namespace
+from knn_xp.compat import Array, namespace, squared_lengths
 from knn_xp.search.embedding import UNDERFLOW
 from knn_xp.search.plan import Plan, Setting
 
@@ -26,6 +26,7 @@ class ProductCode:
         self._embedding, self._work = plan.embedding, setting.backend.work
         self._reach = setting.metric.reach(columns, norm=2.0)
         self.projects = plan.embedding.axes is not None
+        self.query_bytes = 32 * columns
         xp, single = self._work.xp, plan.code == "float32"
         self._dtype, self.item_size = (xp.float32, 4) if single else (xp.float64, 8)
         # The device for products may have no float64.
@@ -82,7 +83,7 @@ class ProductCode:
         xp = namespace(rows)
         exact, slack = self._embedding.points(rows)
         points = self._rounded(exact)
-        squares = xp.vecdot(points, points)
+        squares = squared_lengths(points)
         return points, squares, slack + 2.0**-self._bits * (1 + 2.0**-6) * xp.sqrt(squares)
 
     def _rounded(self, values: Array) -> Array:
