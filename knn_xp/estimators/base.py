@@ -105,7 +105,7 @@ class Base(MultiOutputMixin, BaseEstimator):
     def _check_like_training(self, X: Any) -> Array:
         if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-        items = check_items(X)
+        items = check_items(X, self.metric)
         if (width := math.prod(items.shape[1:])) != self.n_features_in_:
             raise ValueError(
                 f"X has {width} features, but {type(self).__name__} is expecting {self.n_features_in_} "
@@ -154,7 +154,7 @@ def check_mode(mode: Any) -> None:
 class Unsupervised(Base):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Remember ``X``, of shape (rows, columns) or (images, height, width)."""
-        self._fit(X, check_items(X))
+        self._fit(X, check_items(X, self.metric))
         return self
 
     @available_if(can_grow)

@@ -15,12 +15,17 @@ class InputError(ValueError, TypeError):
     """Both at once, where scikit-learn raises one and the rest of knn_xp the other."""
 
 
-def check_items(X: Any) -> Array:
+def check_items(X: Any, metric: Any) -> Array:
     """Return ``X`` as an array of shape (rows, columns) or (images, height, width), with no empty axis."""
+    if metric == "precomputed" and hasattr(X, "toarray"):
+        raise InputError(
+            "X is a sparse graph of distances, which is not supported. Pass the full matrix of distances, or "
+            "use scikit-learn's estimator for this step. (.toarray() would put absent pairs at distance 0.)"
+        )
     try:
         items = as_array(X, "X")
     except TypeError as error:
-        is_complex = "dtype is" in str(error) and "complex" in str(error)
+        is_complex = "dtype is complex" in str(error)
         raise InputError("Complex data not supported: " * is_complex + str(error)) from None
     shape = tuple(items.shape)
     if len(shape) < 2:

@@ -87,6 +87,14 @@ def load(path: str | os.PathLike[str], **options: Any) -> Any:
         )
     saved = read_model(path)
     model = _CLASSES[saved.kind](**options)
+    try:
+        _restore(model, saved)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{os.fspath(path)}: the model cannot be loaded: {error}") from None
+    return model
+
+
+def _restore(model: Base, saved: SavedModel) -> None:
     model.set_params(**_parameters(saved, model))
     rows = saved.rows
     if isinstance(model, Classifying):
@@ -105,7 +113,6 @@ def load(path: str | os.PathLike[str], **options: Any) -> Any:
     if saved.feature_names:
         model.feature_names_in_ = np.array(saved.feature_names, dtype=object)
     model._file_notes = {"row_names": saved.row_names, "extras": saved.extras}
-    return model
 
 
 def _parameters(saved: SavedModel, model: Base) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.neighbors._base import RadiusNeighborsMixin
 
 from knn_xp.compat import HOST, Array, move, to_host
@@ -32,14 +33,16 @@ class ByRadius(Base, RadiusNeighborsMixin):
     def radius_neighbors(
         self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """Find the training rows at most ``radius`` from each query, always nearest first.
+        """Find the training rows at most ``radius`` from each query.
 
         Parameters
         ----------
         X : array of shape (queries, columns), optional
             Without it, each training row is searched for, leaving itself out.
         radius : float or array of shape (queries,), optional
-        return_distance, sort_results : bool
+        return_distance : bool
+        sort_results : bool
+            Whether to order by (distance, row number), rather than by row number.
 
         Returns
         -------
@@ -48,7 +51,7 @@ class ByRadius(Base, RadiusNeighborsMixin):
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        distances, indices, offsets = self._all_within(X, radius)
+        distances, indices, offsets = self._all_within(X, radius, sort_results)
         return (
             (_ragged(distances, offsets), _ragged(indices, offsets))
             if return_distance
@@ -60,22 +63,27 @@ class ByRadius(Base, RadiusNeighborsMixin):
     ) -> Any:
         """Return `radius_neighbors` as a SciPy CSR matrix of shape (queries, rows), of ones or distances."""
         check_mode(mode)
-        return self._graph(self._all_within(X, radius), mode)
+        return self._graph(self._all_within(X, radius, sort_results), mode)
 
-    def _all_within(self, X: Any, radius: Any) -> Within:
+    def _all_within(self, X: Any, radius: Any, nearest_first: bool) -> Within:
         distances, indices, offsets = zip(*self._steps_within(*self._prepare(X), radius), strict=True)
         counts = np.concatenate([np.diff(step) for step in offsets])
-        return Within(
+        found = Within(
             np.concatenate(distances),
             np.concatenate(indices),
             np.cumulative_sum(counts, include_initial=True),
         )
+        if nearest_first:
+            return found
+        graph = sparse.csr_array(found, shape=(len(counts), self.n_samples_fit_))
+        graph.sort_indices()
+        return Within(graph.data, graph.indices.astype(np.int64, copy=False), found.offsets)
 
     def _steps_within(self, searcher: Searcher, queries: Queries, radius: Any) -> Iterator[Within]:
         """Search a few queries at a time, as many as should keep their pairs within the memory limit."""
         count, pairs = queries.rows.shape[0], searcher.batch_bytes // _PAIR_BYTES
         radii = _check_radii(self.radius if radius is None else radius, count)
-        start, size = 0, max(1, 4 * pairs // self.n_samples_fit_)
+        start, size = 0, max(1, pairs // self.n_samples_fit_)
         with self._progress(count) as (most, advance):
             while start < count:
                 stop = min(start + min(size, most), count)

@@ -37,7 +37,7 @@ class Supervised(Base):
         sample_weight : array of shape (rows,), optional
             Multiplies each row's vote. It has no effect on which rows are the neighbours.
         """
-        items = check_items(X)
+        items = check_items(X, self.metric)
         return self._fit_targets(X, items, self._read_targets(y, sample_weight, items.shape[0]))
 
     def _fit_targets(self, X: Any, items: Array, targets: Targets, scaling: Scaling | None = None) -> Self:
@@ -48,7 +48,7 @@ class Supervised(Base):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **extra: Any) -> Self:
         if not self.__sklearn_is_fitted__():
-            items = check_items(X)
+            items = check_items(X, self.metric)
             return self._fit_targets(X, items, self._read_targets(y, sample_weight, items.shape[0], **extra))
         rows = self._training.checked_copy(self._check_like_training(X))
         self._targets.add(self._read_targets(y, sample_weight, len(rows), **extra))
