@@ -67,4 +67,7 @@ def search_within(
     all_owners = xp.concat(owners)
     order = xp.argsort(all_owners, stable=True)
     offsets = xp.searchsorted(xp.take(all_owners, order), work.arange(count + 1))
-    return Within(xp.take(xp.concat(distances), order), xp.take(xp.concat(indices), order), offsets)
+    within = Within(xp.take(xp.concat(distances), order), xp.take(xp.concat(indices), order), offsets)
+    # `collect` refers to itself, so what it holds would otherwise wait for the garbage collector.
+    del owners[:], indices[:], distances[:]
+    return within
