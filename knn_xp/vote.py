@@ -220,6 +220,8 @@ def winners(codes: Array, votes: Array, classes: int, ties: str = "lowest") -> t
     shares = probabilities(slots, votes, classes)
     leader = xp.argmax(shares, axis=1, keepdims=True)
     top = xp.take_along_axis(shares, leader, axis=1)
+    if slots is codes and ties == "lowest":
+        return leader[:, 0], top[:, 0]
     leading = xp.take_along_axis(shares, slots, axis=1) == top if ties == "nearest" else slots == leader
     first = xp.argmax(xp.astype(leading, xp.int8), axis=1, keepdims=True)
     return xp.take_along_axis(codes, first, axis=1)[:, 0], top[:, 0]

@@ -7,12 +7,11 @@ import numpy as np
 from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
 
-from knn_xp.compat import HOST, Array, move, place_of, slices, to_host, true_cells
+from knn_xp.compat import HOST, Array, move, place_of, slices, to_host
 from knn_xp.estimators.metric import MetricChoice
-from knn_xp.inputs import as_queries, as_rows, check_finite
+from knn_xp.inputs import as_queries, as_rows
 from knn_xp.resources import choose_resources
 from knn_xp.search.index import Queries
-from knn_xp.search.radius import Within
 from knn_xp.search.select import Neighbours, best_of_matrix
 
 
@@ -37,7 +36,7 @@ class MatrixIndex:
         self, queries: Queries, k: int, function: Callable[[Neighbours], tuple[Array, ...]]
     ) -> tuple[Array, ...]:
         parts = []
-        for distances in self._blocks(queries.rows):
+        for distances in self.distances(queries.rows):
             undefined = np.isnan(distances)
             found = best_of_matrix(
                 np.where(undefined, np.inf, distances) if undefined.any() else distances, k
@@ -50,24 +49,7 @@ class MatrixIndex:
             parts.append(function(found))
         return tuple(move(np.concatenate(answers), queries.place) for answers in zip(*parts, strict=True))
 
-    def search_radius(self, queries: np.ndarray, radius: float) -> Within:
-        parts = []
-        for distances in self._blocks(queries):
-            inside = distances <= radius
-            (owners, rows), near = true_cells(inside), distances[inside]
-            order = np.lexsort((near, owners))
-            parts.append((near[order], rows[order], inside.sum(axis=1)))
-        near, rows, counts = map(np.concatenate, zip(*parts, strict=True))
-        return Within(near, rows, np.cumulative_sum(counts, include_initial=True))
-
-    def _checked(self, given: Array) -> np.ndarray:
-        rows = to_host(given)
-        check_finite(np.where(np.isnan(rows), 0, rows) if self._metric.name == "nan_euclidean" else rows, "X")
-        if self._metric.name == "precomputed" and rows.min() < 0:
-            raise ValueError(f"Negative values in data: X holds {rows.min()}, but should hold distances.")
-        return rows
-
-    def _blocks(self, queries: np.ndarray) -> Iterator[np.ndarray]:
+    def distances(self, queries: np.ndarray) -> Iterator[np.ndarray]:
         """Yield float64 distances from a few queries at a time to every training row."""
         name, params = self._metric.effective()
         dtype = bool if name in PAIRWISE_BOOLEAN_FUNCTIONS else np.float64
@@ -81,3 +63,10 @@ class MatrixIndex:
             else:
                 distances = pairwise_distances(some, rows, name, n_jobs=self._n_jobs, **params)
                 yield distances.astype(np.float64, copy=False)
+
+    def _checked(self, given: Array) -> np.ndarray:
+        rows = to_host(given)
+        self._metric.check_values(rows)
+        if self._metric.name == "precomputed" and rows.min() < 0:
+            raise ValueError(f"Negative values in data: X holds {rows.min()}, but should hold distances.")
+        return rows

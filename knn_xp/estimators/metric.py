@@ -3,6 +3,9 @@
 import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from knn_xp.inputs import check_finite
 from knn_xp.metrics import get_metric
 
 _TREE_NAMES = {"p": "minkowski", "infinity": "chebyshev"}
@@ -23,6 +26,10 @@ class MetricChoice(NamedTuple):
         except ValueError:
             return False
         return not self.params
+
+    def check_values(self, rows: np.ndarray) -> None:
+        """Refuse infinity, and NaN unless the metric takes it for a missing value."""
+        check_finite(np.where(np.isnan(rows), 0, rows) if self.name == "nan_euclidean" else rows, "X")
 
     def effective(self) -> tuple[Any, dict[str, Any]]:
         """Return the metric and its parameters as scikit-learn reports them."""

@@ -8,7 +8,7 @@ import numpy as np
 from knn_xp.compat import HOST, Array, Place, move, namespace, place_of, to_host
 from knn_xp.estimators.matrix import MatrixIndex
 from knn_xp.estimators.metric import MetricChoice
-from knn_xp.inputs import as_queries, check_finite, is_read_only_map
+from knn_xp.inputs import as_queries, is_read_only_map
 from knn_xp.scaling import Scaling, learn_scaling
 from knn_xp.search.index import Index, Queries
 
@@ -64,7 +64,7 @@ class TrainingRows:
     def checked_copy(self, items: Array) -> np.ndarray:
         """Return rows that are fit for `add`."""
         rows = np.array(to_host(as_queries(items, self.item_shape, "X")[0]))
-        check_finite(np.where(np.isnan(rows), 0, rows) if self.metric.name == "nan_euclidean" else rows, "X")
+        self.metric.check_values(rows)
         return rows
 
     def add(self, rows: np.ndarray) -> None:
