@@ -95,8 +95,8 @@ PORTABLE_ON_GPU = replace(
     PORTABLE,
     codes=lambda metric, width: _product_codes(metric, width, speed=150),
     encode_row=Cost(1, 0.1),
-    direct_cost=Cost(0.2, 0.02),
-    verify_cost=Cost(3, 0.03),
+    direct_cost=Cost(0.3, 0.02),
+    verify_cost=Cost(2, 0.03),
     most_axes=0,
 )
 
@@ -129,7 +129,11 @@ def choose_engine(name: str, training: Training, queries: int) -> Engine:
     """Return the engine for searching ``training`` with this many queries."""
     metric, backend, _ = training.setting
     if backend.on_gpu:
-        return PORTABLE_ON_GPU
+        if name != "compiled" or backend.work.library != "cupy":
+            return PORTABLE_ON_GPU
+        from knn_xp.kernels.cuda.screen import engine_for
+
+        return engine_for(training)
     # NumPy's powers differ from the C library's in the last place, so a general p has no kernels.
     if backend.product is not HOST or metric.name == "minkowski":
         return PORTABLE
