@@ -27,12 +27,21 @@ class Cost(NamedTuple):
         return self.fixed + self.each * width
 
 
+class Trees(NamedTuple):
+    """What a tree of boxes costs: for each row and level, for each row and column, and its least leaf."""
+
+    row: Cost
+    guide_column: float
+    least_leaf: Callable[[Embedding], int]
+
+
 class Code(NamedTuple):
-    """A number format that a screen can compare: its cost a pair, and its steps either side of zero."""
+    """A number format that a screen can compare: its cost a pair, steps either side of zero, and bytes."""
 
     name: str
     pair: Cost
     levels: float
+    item_size: float = 4
 
     def embedding(self, survey: Survey) -> Embedding:
         return survey.as_bytes if self.name == "uint8" else survey.embedding
@@ -50,8 +59,9 @@ class Engine:
     direct_cost: Cost
     verify_cost: Cost
     most_axes: int
+    eagerness: float = 1.3
     bit_code: Code | None = None
-    has_trees: bool = False
+    trees: Trees | None = None
 
     def direct_pair(self, width: int, item_bytes: int, metric: Metric) -> float:
         return self.direct_cost(
@@ -74,8 +84,8 @@ def _product_codes(metric: Metric, width: int, speed: float = 1.0) -> list[Code]
     # The Euclidean norm bounds the others, but too loosely to prune once their ratio can be large.
     if metric.name == "hamming" or (metric.p != 2 and width ** abs(min(1 / metric.p, 4) - 0.5) > 4):
         return []
-    single = Code("float32", Cost(0.4 / speed, 0.01 / speed), 2.0**10)
-    return [single, Code("float64", Cost(0.8 / speed, 0.02 / speed), 2.0**24)]
+    single = Code("float32", Cost(0.5 / speed, 0.017 / speed), 2.0**10)
+    return [single, Code("float64", Cost(1 / speed, 0.035 / speed), 2.0**24, 8)]
 
 
 PORTABLE = Engine(
@@ -87,10 +97,11 @@ PORTABLE = Engine(
     direct_cost=Cost(10, 1.5),
     verify_cost=Cost(150, 1.5),
     most_axes=256,
+    trees=Trees(Cost(400, 60), 2.5, lambda guide: 1200),
 )
 
 # Estimated from the rates of a large card. The survey runs on the host, so true times keep it from outlasting
-# the search, and principal axes would cost more to find than they could save.
+# the search. Principal axes cost more to find than they could save, and leaves are too small to fill it.
 PORTABLE_ON_GPU = replace(
     PORTABLE,
     codes=lambda metric, width: _product_codes(metric, width, speed=150),
@@ -98,6 +109,7 @@ PORTABLE_ON_GPU = replace(
     direct_cost=Cost(0.3, 0.02),
     verify_cost=Cost(2, 0.03),
     most_axes=0,
+    trees=None,
 )
 
 # Importing Numba and loading cached kernels takes about this long.

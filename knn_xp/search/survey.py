@@ -152,19 +152,24 @@ class Survey:
 
     def survivors_of_projection(self, k: int, embedding: Embedding) -> float:
         """Estimate the rows that a query must verify when only the projected points are compared."""
-        place, rank = self._rank(k)
-        seen = self.share_within(place, embedding) * self.distinct_rows
-        return float(seen * min(1.0, k / rank) ** 0.6)
+        share = self.share_within(k, embedding)
+        # The true radius is shorter than the sample's, which helps only where the projection prunes at all.
+        return float(share * self.distinct_rows * min(1.0, k / self._rank(k)[1]) ** (0.6 * (1 - share) ** 8))
 
-    def share_within(self, place: int, embedding: Embedding) -> float:
-        """Return the share of rows whose projections are no farther than the sampled neighbour at ``place``."""
-        points = self._distinct[0]
+    def share_within(self, k: int, embedding: Embedding) -> float:
+        """Return the share of rows whose projections are within the sample's estimate of the k-th distance."""
+        points, place = self._distinct[0], self._rank(k)[0]
         if embedding.axes is not None:
             count = embedding.axes.shape[1]
             points = self._projected[:, :count]
             if embedding.remainder:
                 points = np.column_stack([points, self._remainders(count)])
         return float((_probe_distances(points) <= self._distances[:, place, None] * 1.001).mean())
+
+    def affordable_axes(self, nanoseconds: float) -> int:
+        """Return how many principal axes can be found in about this time."""
+        linear, square = 0.1 * self._size * self._width, 300 + 0.2 * self._width
+        return int((math.sqrt(linear**2 + 4 * square * max(0.0, nanoseconds - 5e5)) - linear) / (2 * square))
 
     def find_axes(self, count: int) -> int:
         """Find up to ``count`` principal axes by subspace iteration, and return how many there are."""

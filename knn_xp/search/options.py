@@ -1,0 +1,157 @@
+"""The screens that could serve a job, each with its estimated cost in nanoseconds on one core."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from knn_xp.compat import item_size
+from knn_xp.search.embedding import Embedding
+from knn_xp.search.engines import Code, Engine
+from knn_xp.search.plan import Plan
+from knn_xp.search.prepare import Training
+from knn_xp.search.survey import SAMPLE_ROWS, Survey
+
+_GUIDE_WIDTH = 16
+_PROJECTIONS = (8, 16, 32, 64, 128, 192, 256)
+# Bringing a byte from memory, which the queries of one batch share.
+_BYTE = 0.015
+
+
+class Job(NamedTuple):
+    """How many queries will come in all, how many at a time, and their k."""
+
+    queries: int
+    batch: int
+    k: int
+
+
+class Option(NamedTuple):
+    """A screen, with its cost for each row and each pair, and the rows that each query verifies."""
+
+    code: Code
+    embedding: Embedding
+    row: float
+    pair: float
+    survivors: float
+    guide: Embedding | None = None
+    leaf_rows: int = 0
+
+
+class Options:
+    """Surveys the rows as far as the job can repay, and prices each way to screen them."""
+
+    def __init__(self, training: Training, engine: Engine, job: Job) -> None:
+        (rows, width), metric = training.rows.shape, training.setting.metric
+        self._engine, self._job, self._metric, self._width = engine, job, metric, width
+        self._codes = engine.codes(metric, width)
+        stored = item_size(training.rows)
+        self._direct_pair = engine.direct_pair(width, stored, metric)
+        # Looking at the rows is only worth a small share of the plain search that it might speed up.
+        query = rows * self._codes[0].pair(width) + 4 * job.k * engine.verify_pair(width, stored)
+        self._budget = (rows * engine.encode_row(width) + job.queries * query) / 12
+        memory = training.setting.resources.for_batch / (24 * width + 1024)
+        sampled = min(SAMPLE_ROWS, rows, int(min(memory, (self._budget - 1e5) / (6 * width + 300))))
+        self._survey = survey = Survey(training, sampled)
+        self._narrow = stored > 1 and width >= 32 and job.queries * job.k > rows / 2 and survey.holds_bytes
+        self._verify = engine.verify_pair(width, 1 if self._narrow else stored)
+        self._surveyed = sampled >= 96
+        wasted = job.queries * (survey.copies - 2 * job.k) * self._verify if self._surveyed else 0
+        self._copies = job.k if wasted > rows * (30 + 2 * width) else None
+        self._rows = min(rows, int(survey.distinct_rows * job.k)) if self._copies else rows
+        self._guide: Embedding | None = None
+
+    def cost(self, option: Option) -> float:
+        query = self._rows * option.pair + option.survivors * self._verify
+        return self._rows * option.row + self._job.queries * query
+
+    def _option(self, code: Code, embedding: Embedding, survivors: float, projecting: float = 0.0) -> Option:
+        width = embedding.width
+        pair = code.pair(width) + _BYTE * (code.item_size * width + 16) / self._job.batch
+        return Option(code, embedding, projecting + self._engine.encode_row(width), pair, survivors)
+
+    def bits(self) -> Option | None:
+        """Return the count of differing bits, if the rows seem to have two values. Nothing else is as fast."""
+        code = self._engine.bits(self._metric, self._width)
+        if code is None or self._survey.as_bits is None:
+            return None
+        return self._option(code, self._survey.as_bits, self._job.k)
+
+    def over_all_columns(self) -> list[Option]:
+        survey, k = self._survey, self._job.k
+        measured = self._surveyed and survey.measurable
+        return [
+            self._option(
+                code,
+                code.embedding(survey),
+                1.5 * survey.survivors_of_rounding(k, code.levels) if measured else k,
+            )
+            for code in self._codes
+        ]
+
+    def projected(self) -> list[Option]:
+        """Return projections of several widths, if the rows have structure that principal axes could catch."""
+        survey, engine, width = self._survey, self._engine, self._width
+        if not (self._surveyed and self._metric.p == 2 and width > _GUIDE_WIDTH and survey.measurable):
+            return []
+        most = min(width // 2, engine.most_axes, survey.affordable_axes(1.5 * self._budget))
+        found = survey.find_axes(most) if most >= _PROJECTIONS[0] and survey.contrast > 1.4 else 0
+        if not found:
+            return []
+        self._guide = survey.projection(min(found, _GUIDE_WIDTH), remainder=False)
+        code, options = engine.projected_code(self._codes), []
+        for size in sorted({min(size, found) for size in _PROJECTIONS}):
+            embedding = survey.projection(size)
+            # Without upper bounds, rows are verified before the radius has settled.
+            survivors = engine.eagerness * survey.survivors_of_projection(self._job.k, embedding)
+            options.append(
+                self._option(code, embedding, survivors, engine.encode_row(width) + 0.018 * width * size)
+            )
+        return options
+
+    def with_trees(self, options: list[Option]) -> list[Option]:
+        """Return ``options`` again, each behind a tree of boxes."""
+        trees, rows, job = self._engine.trees, self._rows, self._job
+        guide = self._survey.embedding if self._width <= _GUIDE_WIDTH else self._guide
+        if trees is None or guide is None or self._metric.p == 0:
+            return []
+        # Deeper trees prune more, but each level takes a pass over the rows.
+        leaf_rows = max(trees.least_leaf(guide), 4 * rows // job.queries, job.k // 2)
+        if rows < 4 * leaf_rows:
+            return []
+        if guide.axes is None:
+            leaves = (1 + 1.1 * (job.k / leaf_rows) ** (1 / guide.width)) ** guide.width
+            visited = min(1.0, 1.5 * leaves * leaf_rows / rows)
+        else:
+            visited = self._survey.share_within(job.k, guide) ** 0.35
+        row = trees.row(math.log2(rows / leaf_rows))
+        guiding = trees.guide_column * self._width
+        # A visit's overhead is about that of a few dozen more columns.
+        overhead = self._codes[0].pair(4096 / leaf_rows)
+        return [
+            option._replace(
+                row=option.row + row + guiding * (option.embedding.axes is None),
+                pair=visited * (option.pair + overhead),
+                survivors=option.survivors * 0.7,
+                guide=guide,
+                leaf_rows=leaf_rows,
+            )
+            for option in options
+        ]
+
+    def with_fallbacks(self, option: Option) -> Plan:
+        """Return the plan for ``option``, with finer codes behind it. Each takes over once it would be cheaper."""
+        finer = self._codes
+        if option.embedding.axes is None and option.code in finer:
+            finer = finer[finer.index(option.code) + 1 :]
+        if finer:
+            following = self._option(finer[0], finer[0].embedding(self._survey), self._job.k)
+            if option.guide is not None and option.guide.axes is None:
+                following = following._replace(guide=option.guide, leaf_rows=option.leaf_rows)
+            fallback = self.with_fallbacks(following)
+            instead = min(1.5 * following.pair + following.row / self._job.queries, self._direct_pair)
+        else:
+            fallback, instead = Plan(self._engine.direct), self._direct_pair
+        # The survey may have overrated the screen, but not so as to give it up for one that it rated lower.
+        allowance = max(instead / self._verify, 2 * option.survivors / self._rows)
+        screen = self._engine.screened, option.code.name, option.embedding, option.guide, option.leaf_rows
+        return Plan(*screen, self._copies, self._narrow, allowance, fallback)
