@@ -126,6 +126,7 @@ def single_threaded_blas() -> Iterator[None]:
     with shared.lock:
         if not shared.blas_users:
             shared.blas_limit = _blas().limit(limits=1)
+            _disown_blas()
         shared.blas_users += 1
     try:
         yield
@@ -134,6 +135,14 @@ def single_threaded_blas() -> Iterator[None]:
             shared.blas_users -= 1
             if not shared.blas_users:
                 shared.blas_limit.restore_original_limits()
+                _disown_blas()
+
+
+def _disown_blas() -> None:
+    # In threadpoolctl 3.8 the thread that set OpenBLAS's limit owns it, and others are silently ignored.
+    for library in _blas().lib_controllers:
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
 
 
 @functools.cache
@@ -158,9 +167,15 @@ def _start_afresh() -> None:
     global _shared
     if _shared.blas_users:
         _shared.blas_limit.restore_original_limits()
+        _disown_blas()
     _shared = _Shared()
 
 
 _shared = _Shared()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    # Holding the lock keeps a fork from landing between a change to BLAS and the record of it.
+    os.register_at_fork(
+        before=lambda: _shared.lock.acquire(),
+        after_in_parent=lambda: _shared.lock.release(),
+        after_in_child=_start_afresh,
+    )
