@@ -59,6 +59,8 @@ class Engine:
     direct_cost: Cost
     verify_cost: Cost
     most_axes: int
+    # Bringing a byte from memory, which the queries of one batch share.
+    byte_cost: float = 0.015
     eagerness: float = 1.3
     bit_code: Code | None = None
     trees: Trees | None = None
@@ -104,11 +106,12 @@ PORTABLE = Engine(
 # the search. Principal axes cost more to find than they could save, and leaves are too small to fill it.
 PORTABLE_ON_GPU = replace(
     PORTABLE,
-    codes=lambda metric, width: _product_codes(metric, width, speed=150),
+    codes=lambda metric, width: _product_codes(metric, width, speed=300),
     encode_row=Cost(1, 0.1),
     direct_cost=Cost(0.3, 0.02),
     verify_cost=Cost(2, 0.03),
     most_axes=0,
+    byte_cost=0.0004,
     trees=None,
 )
 

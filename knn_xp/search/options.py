@@ -13,8 +13,6 @@ from knn_xp.search.survey import SAMPLE_ROWS, Survey
 
 _GUIDE_WIDTH = 16
 _PROJECTIONS = (8, 16, 32, 64, 128, 192, 256)
-# Bringing a byte from memory, which the queries of one batch share.
-_BYTE = 0.015
 
 
 class Job(NamedTuple):
@@ -66,7 +64,7 @@ class Options:
 
     def _option(self, code: Code, embedding: Embedding, survivors: float, projecting: float = 0.0) -> Option:
         width = embedding.width
-        pair = code.pair(width) + _BYTE * (code.item_size * width + 16) / self._job.batch
+        pair = code.pair(width) + self._engine.byte_cost * (code.item_size * width + 16) / self._job.batch
         return Option(code, embedding, projecting + self._engine.encode_row(width), pair, survivors)
 
     def bits(self) -> Option | None:

@@ -70,8 +70,8 @@ class TensorScreen(ProductScreen):
 
 def _codes(metric: Metric, width: int, of_bytes: bool) -> list[Code]:
     # Bytes lose nothing to their code, which the planner is told by giving it as many steps as float64.
-    exact = [Code("uint8", Cost(0.003, 2e-6), 2.0**24)] if of_bytes else []
-    return [*exact, Code("float16", Cost(0.003, 4e-6), 2.0**11), PORTABLE_ON_GPU.codes(metric, width)[-1]]
+    exact = [Code("uint8", Cost(0.003, 2e-6), 2.0**24, 1)] if of_bytes else []
+    return [*exact, Code("float16", Cost(0.003, 4e-6), 2.0**11, 2), PORTABLE_ON_GPU.codes(metric, width)[-1]]
 
 
 _FOR_FLOATS, _FOR_BYTES = (

@@ -14,11 +14,11 @@ import numpy as np
 from tests.gpu.standin import arrays, hardware, kernels
 
 _FUNCTIONS = """abs all any arange arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin argsort
-    concatenate copysign count_nonzero cumsum empty floor full hypot invert isfinite isinf left_shift max
-    maximum min minimum nonzero ones ones_like power reshape right_shift round searchsorted sqrt stack sum
-    take take_along_axis transpose where zeros"""
+    ceil concatenate copysign count_nonzero cumsum empty empty_like floor full full_like hypot invert isfinite
+    isinf isnan left_shift max maximum mean min minimum nonzero ones ones_like power reshape right_shift round
+    searchsorted sqrt stack sum take take_along_axis transpose where zeros zeros_like"""
 _FROM_NUMPY = """bool_ complex64 complex128 dtype finfo float16 float32 float64 iinfo inf int8 int16 int32
-    int64 integer intp isdtype issubdtype uint8 uint16 uint32 uint64"""
+    int64 integer intp isdtype issubdtype nan uint8 uint16 uint32 uint64"""
 
 
 def _module(name, **contents):
