@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from benchmarks import results
+from benchmarks import backends, results
 from benchmarks.datasets import HOW_TO_GET, MissingData
 from benchmarks.tables import duration, mebibytes, speed_table
 from benchmarks.timing import OURS, race
@@ -26,7 +26,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, metavar="NAME", help=", ".join(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contestant (default 3)")
     parser.add_argument("--no-peers", action="store_true", help="time knn_xp alone, and store nothing")
+    parser.add_argument("--backends", action="store_true", help="compare array libraries and GPUs instead")
     arguments = parser.parse_args()
+    if arguments.backends:
+        return backends.main(arguments.only, arguments.repeats)
 
     finished, skipped = {}, []
     for name in arguments.only or WORKLOADS:
