@@ -45,9 +45,9 @@ def host_labels(y: Any) -> np.ndarray:
     if not all(issubclass(kind, int | float | complex | str | bytes | np.generic) for kind in kinds):
         return given
     labels = np.asarray(given.tolist())
-    return (
-        given if labels.dtype.kind in "USf" and not np.all((labels == given) | (given != given)) else labels
-    )
+    # Among text, a NaN would have become the label "nan".
+    kept_nan = (given != given) & (labels.dtype.kind == "f")
+    return given if labels.dtype.kind in "USf" and not np.all((labels == given) | kept_nan) else labels
 
 
 def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
@@ -69,6 +69,11 @@ def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
 
 
 def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if labels.dtype.kind in "iu" and labels.size and labels.min() >= 0 and labels.max() < labels.size:
+        # Counting small whole numbers is several times faster than sorting them.
+        numbers = labels.astype(np.intp, copy=False)
+        present = np.bincount(numbers) > 0
+        return np.flatnonzero(present).astype(labels.dtype), (np.cumsum(present) - 1)[numbers]
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     # Comparing Python objects is slow, so only the distinct ones are sorted.

@@ -2,7 +2,7 @@
 
 Each of the six classes in ``models.py`` pairs a way of finding neighbours (``nearest.py``, ``radius.py``)
 with a use for them (``classifying.py``, ``regressing.py``). ``base.py`` fits them all, and what is fitted
-lives in ``training.py`` and ``targets.py``. Metrics that the search lacks go through ``matrix.py``.
+lives in ``training.py`` and ``targets.py``. Metrics that the search lacks go to ``matrix.py`` or ``tree.py``.
 """
 
 from knn_xp.estimators.models import (

@@ -34,20 +34,9 @@ def can_grow(estimator: "Base") -> bool:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Base(MultiOutputMixin, BaseEstimator):
-    """The options of every estimator.
+    """The options of every estimator, which `KNeighborsClassifier` describes.
 
-    Parameters
-    ----------
-    algorithm, leaf_size
-        Accepted so that existing code runs. The search plans itself, and is always exact.
-    metric, p, metric_params
-        As in scikit-learn. Metrics that `Index` lacks, functions and "precomputed" run on the host.
-    scale : {"none", "minmax", "standard"}
-        Column scaling, learnt from the training rows.
-    engine, device, memory_limit, n_jobs
-        As for `Index`. They can be changed after fitting.
-    progress : bool
-        Whether searches draw a progress bar on standard error.
+    The classes are dataclasses so that scikit-learn finds a full signature with no list written six times.
     """
 
     algorithm: str = "auto"

@@ -8,10 +8,12 @@ from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
 
 from knn_xp.compat import HOST, Array, move, place_of, slices, to_host
+from knn_xp.estimators import ragged
 from knn_xp.estimators.metric import MetricChoice
 from knn_xp.inputs import as_queries, as_rows
 from knn_xp.resources import choose_resources
 from knn_xp.search.index import Queries
+from knn_xp.search.radius import Within
 from knn_xp.search.select import Neighbours, best_of_matrix
 
 
@@ -35,8 +37,15 @@ class MatrixIndex:
     def map_neighbours(
         self, queries: Queries, k: int, function: Callable[[Neighbours], tuple[Array, ...]]
     ) -> tuple[Array, ...]:
-        parts = []
-        for distances in self.distances(queries.rows):
+        parts = [function(found) for found in self._nearest(queries.rows, k)]
+        return tuple(move(np.concatenate(answers), queries.place) for answers in zip(*parts, strict=True))
+
+    def within(self, queries: np.ndarray, radius: float) -> Within:
+        """Return the rows at most ``radius`` from each query, in row order."""
+        return ragged.joined([ragged.within_matrix(block, radius) for block in self._distances(queries)])
+
+    def _nearest(self, queries: np.ndarray, k: int) -> Iterator[Neighbours]:
+        for distances in self._distances(queries):
             undefined = np.isnan(distances)
             found = best_of_matrix(
                 np.where(undefined, np.inf, distances) if undefined.any() else distances, k
@@ -46,10 +55,9 @@ class MatrixIndex:
                     f"Some query has fewer than {k} training rows at a defined distance: metric="
                     f"{self._metric.name!r} gives NaN for the rest. Drop such rows, or use another metric."
                 )
-            parts.append(function(found))
-        return tuple(move(np.concatenate(answers), queries.place) for answers in zip(*parts, strict=True))
+            yield found
 
-    def distances(self, queries: np.ndarray) -> Iterator[np.ndarray]:
+    def _distances(self, queries: np.ndarray) -> Iterator[np.ndarray]:
         """Yield float64 distances from a few queries at a time to every training row."""
         name, params = self._metric.effective()
         dtype = bool if name in PAIRWISE_BOOLEAN_FUNCTIONS else np.float64

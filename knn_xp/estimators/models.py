@@ -1,4 +1,4 @@
-"""The six public estimators. ``base.Base`` describes the options that they share."""
+"""The six public estimators."""
 
 import warnings
 from dataclasses import dataclass, field

@@ -128,7 +128,7 @@ def _search(index: Index | MatrixIndex, queries: np.ndarray, radius: float, near
     """Return the rows within ``radius``, in the order of (distance, row number) or else of row number."""
     rows = index.rows
     if isinstance(index, MatrixIndex):
-        found = ragged.joined([ragged.within_matrix(block, radius) for block in index.distances(queries)])
+        found = index.within(queries, radius)
     elif isinstance(rows, np.ndarray) and len(queries) * rows.size <= _SMALL_JOB:
         # With the columns outermost in memory, NumPy's loops are long ones however narrow the rows are.
         left, right = np.asfortranarray(queries)[:, None], np.asfortranarray(rows)

@@ -1,5 +1,6 @@
 """An estimator's training rows, and the index over them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from knn_xp.compat import HOST, Array, Place, move, namespace, place_of, to_host
 from knn_xp.estimators.matrix import MatrixIndex
 from knn_xp.estimators.metric import MetricChoice
+from knn_xp.estimators.tree import TreeIndex, suits_a_tree
 from knn_xp.inputs import as_queries, is_read_only_map
 from knn_xp.scaling import Scaling, learn_scaling
 from knn_xp.search.index import Index, Queries
@@ -96,7 +98,8 @@ class TrainingRows:
             index = Index(scaling.apply(items), metric=name, p=p, expected_queries=0, **options)
             work, resources = index.setting.backend.work, index.setting.resources
         else:
-            index = MatrixIndex(scaling.apply(items), self.metric, options["n_jobs"], options["memory_limit"])
+            kind = TreeIndex if suits_a_tree(self.metric, math.prod(self.item_shape)) else MatrixIndex
+            index = kind(scaling.apply(items), self.metric, options["n_jobs"], options["memory_limit"])
             work, resources = HOST, index.resources
         if scaling.method == "none":
             self._parts = [index.rows]

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn import neighbors
 from sklearn.datasets import load_iris
 from sklearn.manifold import Isomap
+from sklearn.metrics import DistanceMetric
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -79,6 +80,27 @@ def test_precomputed_ties_go_to_the_lower_row():
     assert_array_equal(model.kneighbors(distances)[1], np.argsort(distances, kind="stable")[:, :5])
     np.fill_diagonal(distances, np.inf)
     assert_array_equal(model.kneighbors()[1], np.argsort(distances, kind="stable")[:, :5])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"metric": "haversine"},
+        {"metric": "seuclidean", "metric_params": {"V": [1, 3]}},
+        {"p": 3, "metric_params": {"w": [1, 2]}},
+    ],
+)
+@pytest.mark.parametrize("k", [1, 50, 400])
+def test_ties_in_a_tree_go_to_the_lower_row(options, k):
+    rng = np.random.default_rng(0)
+    X, queries = rng.uniform(-1.5, 1.5, (12, 2))[rng.integers(0, 12, 400)], rng.uniform(-1.5, 1.5, (90, 2))
+    model = kx.NearestNeighbors(memory_limit="1MB", **options).fit(X)
+    metric = DistanceMetric.get_metric(model.effective_metric_, **model.effective_metric_params_)
+    distances, found = metric.pairwise(queries, X), model.kneighbors(queries, k)
+    assert_array_equal(found[1], np.argsort(distances, kind="stable")[:, :k])
+    assert_allclose(found[0], np.sort(distances)[:, :k])
+    for radius in (0, 1, 6, np.inf):
+        assert_array_equal(model.radius_neighbors_graph(queries, radius).toarray(), distances <= radius)
 
 
 @pytest.mark.parametrize("sort_results", [False, True])
