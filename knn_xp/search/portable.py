@@ -86,7 +86,10 @@ class ProductScreen:
             None if plan.guide is None else Leaves(rows, plan.guide, plan.leaf_rows, setting)
         )
         self._span = rows.shape[0] if leaves is None else leaves.spans[0].stop
-        codes = self._code.blank_rows(rows.shape[0] + 2 * _LARGEST_GROUP)
+        # Blank rows fill out the last group, and on a GPU the last aligned tile.
+        codes = self._code.blank_rows(
+            rows.shape[0] + (2 * _LARGEST_GROUP if setting.backend.on_gpu else self._group(1))
+        )
 
         def encode(block: slice) -> None:
             codes[block, :] = self._code.of_rows(
