@@ -86,6 +86,8 @@ class Index:
         if rows.shape[0] == 0:
             raise ValueError("X has 0 rows, but at least one training row is needed.")
         expected = rows.shape[0] if expected_queries is None else expected_queries
+        if not isinstance(expected, numbers.Real) or not 0 <= float(expected) < math.inf:
+            raise ValueError(f"expected_queries must be a number, 0 or more, but is {expected!r}.")
         backend = choose_backend(rows, engine, device, expected or rows.shape[0])
         self._setting = Setting(
             get_metric(metric, p), backend, choose_resources(backend.product, n_jobs, memory_limit)
