@@ -1,12 +1,12 @@
 """The real data sets, from the folder that ``KNN_XP_DATA`` names."""
 
 import functools
-import gzip
 import os
-import zipfile
 from pathlib import Path
 
 import numpy as np
+
+import knn_xp as kx
 
 HOW_TO_GET = """\
 The other workloads need real data. Set KNN_XP_DATA to a folder that holds:
@@ -30,8 +30,7 @@ def data_file(name: str) -> Path:
 @functools.cache
 def fashion(part: str) -> np.ndarray:
     """Return the "train" or "t10k" images as uint8 rows of 784 pixels."""
-    content = gzip.decompress(data_file(f"fashion-mnist/{part}-images-idx3-ubyte.gz").read_bytes())
-    return np.frombuffer(content, np.uint8, offset=16).reshape(-1, 784).copy()
+    return kx.read_dataset(data_file(f"fashion-mnist/{part}-images-idx3-ubyte.gz")).X.reshape(-1, 784)
 
 
 def fashion_neighbours() -> np.ndarray | None:
@@ -46,7 +45,4 @@ def fashion_neighbours() -> np.ndarray | None:
 @functools.cache
 def digits(part: str) -> np.ndarray:
     """Return the "training" or "test" digits as uint8 rows of 1,024 zeros and ones."""
-    with zipfile.ZipFile(data_file("digits.zip")) as archive:
-        names = sorted(name for name in archive.namelist() if name.startswith(part) and name.endswith(".txt"))
-        text = b"".join(b"".join(archive.read(name).split()) for name in names)
-    return (np.frombuffer(text, np.uint8) - ord("0")).reshape(len(names), 1024)
+    return kx.read_dataset(data_file("digits.zip") / f"{part}Digits").X.reshape(-1, 1024)
