@@ -91,7 +91,8 @@ def run(function: Callable[[Task], object], tasks: Iterable[Task], threads: int)
     An exception, Ctrl-C included, drops the tasks that have not started. NumPy's floating-point warnings are
     off in the tasks, since overflow and underflow are part of the method.
     """
-    waiting = list(tasks)[::-1]
+    # The pool may hold on to `work` after we return, so only this list, which is emptied, refers to the data.
+    waiting = [functools.partial(function, task) for task in tasks][::-1]
 
     def work() -> None:
         try:
@@ -101,7 +102,7 @@ def run(function: Callable[[Task], object], tasks: Iterable[Task], threads: int)
                         task = waiting.pop()
                     except IndexError:
                         return
-                    function(task)
+                    task()
         finally:
             waiting.clear()
 
