@@ -85,15 +85,20 @@ class SavedModel:
 
     def vote_scales(self, output: int = 0) -> np.ndarray | None:
         """Return what each training row's vote is multiplied by, or None if all count alike."""
+        if self.sample_weight is not None and not self.sample_weight.all():
+            raise ValueError("This model passes over rows of weight 0, so it needs knn_xp.load in Python.")
+        return self._scales(output)
+
+    def class_weights(self) -> list[Any]:
+        """Return ``class_weight`` with its pairs as dictionaries."""
+        return [dict(each) if isinstance(each, list) else each for each in self.class_weight or ()]
+
+    def _scales(self, output: int) -> np.ndarray | None:
         if self.class_weight is None or self.targets is None:
             return self.sample_weight
         count = len(self.rows)
         labels = encode_labels(self.targets.reshape(count, -1)[:, output], count)
         return row_scales(labels, self.sample_weight, self.class_weights()[output])
-
-    def class_weights(self) -> list[Any]:
-        """Return ``class_weight`` with its pairs as dictionaries."""
-        return [dict(each) if isinstance(each, list) else each for each in self.class_weight or ()]
 
     def _check_settings(self) -> None:
         _require(isinstance(self.kind, str) and self.kind in KINDS, f"kind must be one of {', '.join(KINDS)}")
@@ -169,7 +174,7 @@ class SavedModel:
         )
         for output in range(columns.shape[1]):
             encode_labels(columns[:, output], count)
-            self.vote_scales(output)
+            self._scales(output)
 
 
 def _require(condition: Any, rule: str) -> None:

@@ -94,6 +94,13 @@ def test_unknown_additions_are_ignored(path):
     )
 
 
+def test_rows_of_no_weight_are_not_mistaken_for_silent_neighbours(path):
+    rewrite(path, {"sample_weight.npy": npy(np.arange(6.0))})
+    with pytest.raises(ValueError, match="weight 0"):
+        read_model(path).vote_scales()
+    assert kx.load(path).n_samples_fit_ == 6
+
+
 def test_notes_last_until_the_rows_change(path):
     model = kx.load(VERSION_1)
     kx.save(model, path)

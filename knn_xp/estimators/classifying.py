@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from knn_xp.compat import HOST, Array, Place, namespace, to_host
+from knn_xp.compat import HOST, Array, Place, namespace, place_of, to_host
 from knn_xp.estimators.base import can_grow
 from knn_xp.estimators.checks import check_comparable, check_discrete, check_label_table
 from knn_xp.estimators.supervised import Supervised
@@ -82,7 +82,8 @@ class Classifying(ClassifierMixin, Supervised):
             return labels[0]
         if any(isinstance(column, np.ndarray) for column in labels):
             labels = [to_host(column) for column in labels]
-        return namespace(labels[0]).stack(labels, axis=1)
+        with place_of(labels[0]).current():
+            return namespace(labels[0]).stack(labels, axis=1)
 
     def _answers(self) -> list[np.ndarray]:
         """Return the label that each code stands for, for each output."""

@@ -18,14 +18,24 @@ from knn_xp.search.select import Neighbours, best_of_matrix
 
 
 class MatrixIndex:
-    """The part of `Index` that the estimators use. It runs on the host, and has the same tie rule."""
+    """The part of `Index` that the estimators use. It runs on the host, and has the same tie rule.
 
-    def __init__(self, X: Array, metric: MetricChoice, n_jobs: int | None, memory_limit: Any) -> None:
-        self._metric, self._n_jobs = metric, n_jobs
+    If ``X`` is only some of the training rows, ``numbers`` says which columns of precomputed distances apply.
+    """
+
+    def __init__(
+        self,
+        X: Array,
+        metric: MetricChoice,
+        n_jobs: int | None,
+        memory_limit: Any,
+        numbers: np.ndarray | None,
+    ) -> None:
+        self._metric, self._n_jobs, self._numbers = metric, n_jobs, numbers
         rows, self._item_shape = as_rows(X, "X")
         self.rows = np.array(self._checked(rows), order="C")
         self.resources = choose_resources(HOST, n_jobs, memory_limit)
-        if metric.name == "precomputed" and rows.shape[0] != rows.shape[1]:
+        if metric.name == "precomputed" and numbers is None and rows.shape[0] != rows.shape[1]:
             raise ValueError(f"Precomputed matrix must be square, but X has shape {tuple(rows.shape)}.")
 
     def check_queries(self, queries: Array | None) -> Queries:
@@ -65,7 +75,7 @@ class MatrixIndex:
         for block in slices(len(queries), self.resources.memory // (48 * max(rows.shape))):
             some = queries[block].astype(dtype)
             if name == "precomputed":
-                yield some
+                yield some if self._numbers is None else some[:, self._numbers]
             elif isinstance(name, DistanceMetric):
                 yield np.asarray(name.pairwise(some, rows), np.float64)
             else:

@@ -15,7 +15,7 @@ from knn_xp.estimators.training import Searcher
 from knn_xp.inputs import check_k
 from knn_xp.search.index import Queries
 from knn_xp.search.radius import Within
-from knn_xp.search.select import Neighbours, without_self
+from knn_xp.search.select import Neighbours, renumber, without_self
 from knn_xp.vote import check_rules
 
 
@@ -66,10 +66,14 @@ class ByCount(Base, KNeighborsMixin):
             k = check_k(k, self.n_samples_fit_, leaving_one_out=leave_self_out)
         except ValueError as error:
             raise InputError(f"n_neighbors does not suit n_samples={self.n_samples_fit_}: {error}") from None
+        if searcher.numbers is not None:
+            k = max(1, min(k, searcher.numbers.shape[0] - leave_self_out))
+            check_k(k, searcher.numbers.shape[0], leaving_one_out=leave_self_out)
 
         def visit(found: Neighbours) -> tuple[Array, ...]:
             nonlocal done
             count = found.indices.shape[0]
+            found = renumber(found, 0, searcher.numbers)
             if leave_self_out:
                 found = without_self(found, done + searcher.work.arange(count))
             done += count
@@ -83,12 +87,19 @@ class ByCount(Base, KNeighborsMixin):
                 )
                 for step in slices(rows.shape[0], most)
             ]
-        return parts[0] if len(parts) == 1 else tuple(map(queries.place.xp.concat, zip(*parts, strict=True)))
+        if len(parts) == 1:
+            return parts[0]
+        with queries.place.current():
+            return tuple(map(queries.place.xp.concat, zip(*parts, strict=True)))
 
 
 class VotingByCount(ByCount, Supervised):
     def _poll(self, searcher: Searcher, queries: Queries, count: Count) -> Sequence[Array]:
         check_rules(self.weights)
+        sample_weight = self._targets.joined()[1]
+        if sample_weight is not None and not sample_weight.all():
+            # Bagging leaves rows out by giving them no weight. They must not crowd out those that have some.
+            searcher = self._training.among(searcher, np.flatnonzero(sample_weight), self._search_options())
         outputs = self._targets.outputs(searcher.work)
         return self._map_neighbours(
             searcher, queries, None, lambda found: cast_votes(outputs, found, self.weights, count)

@@ -35,7 +35,7 @@ class Supervised(Base):
         X : array of shape (rows, columns) or (images, height, width)
         y : array of shape (rows,) or (rows, outputs)
         sample_weight : array of shape (rows,), optional
-            Multiplies each row's vote. It has no effect on which rows are the neighbours.
+            Multiplies each row's vote. A row of weight 0 takes no part in predictions.
         """
         items = check_items(X, self.metric)
         return self._fit_targets(X, items, self._read_targets(y, sample_weight, items.shape[0]))

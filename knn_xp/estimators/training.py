@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knn_xp.compat import HOST, Array, Place, move, namespace, place_of, to_host
+from knn_xp.compat import HOST, Array, Place, move, namespace, place_of, take_rows, to_host
 from knn_xp.estimators.matrix import MatrixIndex
 from knn_xp.estimators.metric import MetricChoice
 from knn_xp.estimators.tree import TreeIndex, suits_a_tree
@@ -20,9 +20,10 @@ class Searcher:
     """An index of scaled rows, where it works, and the bytes that a batch of its answers may take."""
 
     index: Index | MatrixIndex
-    scaling: Scaling
     work: Place
     batch_bytes: int
+    # The training row number of each of the index's rows, if it has only some.
+    numbers: Array | None
 
 
 class TrainingRows:
@@ -44,6 +45,7 @@ class TrainingRows:
         self.count = int(items.shape[0])
         self._parts, self._scale = [items], scale
         self._built: tuple[dict[str, Any], Searcher] | None = None
+        self._subset: tuple[Searcher, Searcher] | None = None
 
     def __reduce__(self) -> tuple[type["TrainingRows"], tuple[Any, ...]]:
         return TrainingRows, (self.items(), self.metric, self._scale)
@@ -73,7 +75,7 @@ class TrainingRows:
         self._parts.append(rows)
         self.count += len(rows)
         self._scale = self._scale.method if isinstance(self._scale, Scaling) else self._scale
-        self._built = None
+        self._built = self._subset = None
 
     def searcher(self, options: dict[str, Any]) -> Searcher:
         """Return the index for `Index`'s ``options``, which may have changed since the last call."""
@@ -89,20 +91,33 @@ class TrainingRows:
         place = place_of(items)
         if searcher.work is HOST and place.xp is self.home.xp:
             items = to_host(items)
-        return searcher.index.check_queries(searcher.scaling.apply(items))._replace(place=place)
+        return searcher.index.check_queries(self.scaling().apply(items))._replace(place=place)
+
+    def among(self, searcher: Searcher, numbers: np.ndarray, options: dict[str, Any]) -> Searcher:
+        """Return an index of some of ``searcher``'s rows. It is kept, so ``numbers`` must not change."""
+        subset = self._subset
+        if subset is None or subset[0] is not searcher:
+            rows = searcher.index.rows
+            some = self._index(take_rows(rows, move(numbers, place_of(rows))), options, numbers)
+            subset = self._subset = searcher, some
+        return subset[1]
 
     def _build(self, options: dict[str, Any]) -> Searcher:
-        items, scaling, (name, p, _) = self.items(), self.scaling(), self.metric
+        items, scaling = self.items(), self.scaling()
+        searcher = self._index(scaling.apply(items), options)
+        if scaling.method == "none":
+            self._parts = [searcher.index.rows]
+        else:
+            self._parts = [items if is_read_only_map(items) else namespace(items).asarray(items, copy=True)]
+        return searcher
+
+    def _index(self, rows: Array, options: dict[str, Any], numbers: np.ndarray | None = None) -> Searcher:
         index: Index | MatrixIndex
         if self.metric.is_native:
-            index = Index(scaling.apply(items), metric=name, p=p, expected_queries=0, **options)
+            index = Index(rows, metric=self.metric.name, p=self.metric.p, expected_queries=0, **options)
             work, resources = index.setting.backend.work, index.setting.resources
         else:
             kind = TreeIndex if suits_a_tree(self.metric, math.prod(self.item_shape)) else MatrixIndex
-            index = kind(scaling.apply(items), self.metric, options["n_jobs"], options["memory_limit"])
+            index = kind(rows, self.metric, options["n_jobs"], options["memory_limit"], numbers)
             work, resources = HOST, index.resources
-        if scaling.method == "none":
-            self._parts = [index.rows]
-        else:
-            self._parts = [items if is_read_only_map(items) else namespace(items).asarray(items, copy=True)]
-        return Searcher(index, scaling, work, resources.for_batch)
+        return Searcher(index, work, resources.for_batch, None if numbers is None else move(numbers, work))

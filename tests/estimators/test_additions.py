@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
+from sklearn.datasets import load_iris
+from sklearn.ensemble import BaggingClassifier
 
 import knn_xp as kx
 
@@ -50,6 +52,26 @@ def test_exact_matches_take_all_the_weight_unless_they_have_none(model):
     assert model.fit(X, y).predict([[0]]) == 3
     assert model.fit(X, y, [3, 1, 1]).predict([[0]]) == 2.5
     assert model.fit(X, y, [0, 0, 1]).predict([[0]]) == 100
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "canberra", "haversine", "precomputed"])
+def test_rows_of_no_weight_take_no_part(problem, metric):
+    X, y, weight = problem.X[:, :2], problem.numbers[:, 0], np.arange(120) % 3
+    X, kept = cdist(X, X) if metric == "precomputed" else X, weight > 0
+    narrow = X[:, kept] if metric == "precomputed" else X
+    model = kx.KNeighborsRegressor(metric=metric).fit(X, y, weight)
+    without = kx.KNeighborsRegressor(metric=metric).fit(narrow[kept], y[kept], weight[kept])
+    assert_array_equal(model.predict(X), without.predict(narrow))
+    assert_array_equal(model.predict(None)[kept], without.predict(None))
+    assert_array_equal(model.predict(None)[~kept], without.predict(narrow[~kept]))
+    assert_array_equal(model.kneighbors(X)[1][:, 0], np.arange(120))
+
+
+@pytest.mark.parametrize("share", [0.3, 1.0])
+def test_bagging(share):
+    X, y = load_iris(return_X_y=True)
+    bag = BaggingClassifier(kx.KNeighborsClassifier(), 40, max_samples=share, oob_score=True, random_state=0)
+    assert 0.93 < bag.fit(X, y).oob_score_ < 0.99
 
 
 def test_radius_votes_with_very_uneven_counts():
@@ -174,7 +196,7 @@ def test_progress_bar(model, capsys):
         ({"metric": "correlation"}, None, "defined distance"),
         ({}, [1, -1, 1], "-1.0 in row 1"),
         ({}, [1, 1], r"shape \(3,\)"),
-        ({}, [0, 1, 1], "all zero"),
+        ({"class_weight": {0: 0}}, None, "all zero"),
     ],
 )
 def test_bad_settings(options, weight, message):

@@ -13,7 +13,7 @@ OPTIONS = [{}, {"scale": "standard"}, {"metric": "canberra"}]
 
 def pair(xp, problem, name, y, size, **options):
     """Return an estimator fitted on the backend, and one fitted on NumPy arrays."""
-    weight = problem.X[:, 0]
+    weight = np.floor(8 * problem.X[:, 0])
     model, plain = (getattr(kx, name)(size, weights="distance", **options) for _ in range(2))
     return model.fit(*map(xp.asarray, (problem.X, y, weight))), plain.fit(problem.X, y, weight)
 
