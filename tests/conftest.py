@@ -5,11 +5,16 @@ A backend that is not installed is skipped, unless ``KNN_XP_REQUIRE`` names it (
 
 import importlib
 import os
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+import knn_xp as kx
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -65,6 +70,33 @@ class Backend:
         return np.asarray(distances, np.float64 if self.exact else np.float32)
 
 
+class Searcher:
+    """The public search on one backend and engine, with NumPy arrays going in and coming out."""
+
+    def __init__(self, xp, engine):
+        self.xp, self.engine = xp, engine
+
+    def put(self, values):
+        return None if values is None else self.xp.asarray(values)
+
+    def fetch(self, answers):
+        return type(answers)(*map(self.xp.host, answers))
+
+    def kneighbors(self, X, queries, k, **options):
+        return self.fetch(kx.kneighbors(self.put(X), self.put(queries), k, engine=self.engine, **options))
+
+    def classify(self, X, y, queries, k, **options):
+        labels = kx.classify(self.put(X), y, self.put(queries), k, engine=self.engine, **options)
+        return labels if isinstance(labels, str) else self.xp.host(labels)
+
+    def index(self, X, **options):
+        """Return an index that expects enough queries to repay any preparation, however few its rows."""
+        return kx.Index(self.put(X), engine=self.engine, expected_queries=10**7, **options)
+
+    def search(self, index, queries, k):
+        return self.fetch(index.search(self.put(queries), k))
+
+
 @pytest.fixture(scope="session", params=BACKENDS)
 def xp(request):
     try:
@@ -85,3 +117,36 @@ def data_folder():
     if not os.environ.get("KNN_XP_DATA"):
         pytest.skip("set KNN_XP_DATA to the folder of real data sets")
     return Path(os.environ["KNN_XP_DATA"])
+
+
+@pytest.fixture
+def knn(xp, engine):
+    """The search on every backend and engine."""
+    return Searcher(xp, engine)
+
+
+@pytest.fixture
+def numpy_knn(engine):
+    """The search on NumPy alone, in both engines."""
+    return Searcher(Backend("numpy"), engine)
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Run code in a new process in an empty folder, with extra environment variables. Return its output."""
+
+    def run(code, **variables):
+        folder = tmp_path / "working folder"
+        folder.mkdir(exist_ok=True)
+        done = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(code)],
+            cwd=folder,
+            env=os.environ | {"PYTHONUTF8": "1"} | variables,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run

@@ -1,0 +1,84 @@
+"""The slow, obvious answers that the tests compare with. Nothing here comes from knn_xp."""
+
+from collections import Counter
+
+import numpy as np
+
+
+def distances(X, queries, metric="euclidean", p=None):
+    """Return every distance, of shape (queries, rows), straight from the values in float64."""
+    X, queries = np.asarray(X, np.float64), np.asarray(queries, np.float64)
+    return np.array([_distances_to(X, query, metric, p) for query in queries]).reshape(len(queries), len(X))
+
+
+def _distances_to(X, query, metric, p):
+    if metric == "cosine":
+        products, squares = (X * query).sum(axis=1), (X * X).sum(axis=1) * (query * query).sum()
+        # A ratio of squares keeps equal angles between whole-number rows tied.
+        return 1 - np.sign(products) * np.sqrt(np.minimum(products**2 / np.where(squares, squares, 1), 1))
+    gaps = np.abs(X - query)
+    match metric:
+        case "euclidean":
+            return np.sqrt((gaps**2).sum(axis=1))
+        case "sqeuclidean":
+            return (gaps**2).sum(axis=1)
+        case "manhattan":
+            return gaps.sum(axis=1)
+        case "chebyshev":
+            return gaps.max(axis=1)
+        case "minkowski":
+            return (gaps**p).sum(axis=1) ** (1 / p)
+        case "hamming":
+            return (gaps > 0).mean(axis=1)
+    raise ValueError(metric)
+
+
+def kneighbors(X, queries, k, metric="euclidean", p=None):
+    """Return distances and indices by a stable sort. Without queries, each row leaves itself out."""
+    matrix = distances(X, X if queries is None else queries, metric, p)
+    if queries is None:
+        np.fill_diagonal(matrix, np.inf)
+    indices = np.argsort(matrix, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(matrix, indices, axis=1), indices
+
+
+def within(X, queries, radius, metric="euclidean", p=None):
+    """Return the distances, indices and offsets of the rows at most ``radius`` from each query."""
+    nearest, indices = kneighbors(X, queries, len(X) - (queries is None), metric, p)
+    inside = nearest <= radius
+    return nearest[inside], indices[inside], np.concatenate([[0], np.cumsum(inside.sum(axis=1))])
+
+
+def vote(labels, nearest, weights="uniform", ties="lowest"):
+    """Return the winner among one query's neighbours, given their labels and distances in order."""
+    totals = Counter()
+    for label, distance in zip(labels, nearest, strict=True):
+        if weights == "uniform":
+            totals[label] += 1
+        else:
+            totals[label] += distance == 0 if nearest[0] == 0 else 1 / distance
+    # Sums of reciprocals that are equal on paper can differ in their last bit.
+    leaders = [label for label, total in totals.items() if total >= max(totals.values()) * (1 - 1e-12)]
+    return min(leaders) if ties == "lowest" else leaders[0]
+
+
+def classify(X, y, queries, k, weights="uniform", ties="lowest", metric="euclidean"):
+    nearest, indices = kneighbors(X, queries, k, metric)
+    return [
+        vote(np.asarray(y)[rows].tolist(), row, weights, ties)
+        for row, rows in zip(nearest, indices, strict=True)
+    ]
+
+
+def assert_matches(found, expected, metric="euclidean"):
+    """Require the oracle's rows, and its distances but for the order of summation."""
+    np.testing.assert_array_equal(found[1], expected[1])
+    tolerance = 1e-13 if found[0].dtype == np.float64 else 2.0**-23
+    # Cosine subtracts from 1, so its rounding is absolute.
+    np.testing.assert_allclose(found[0], expected[0], rtol=tolerance, atol=1e-14 * (metric == "cosine"))
+
+
+def assert_identical(found, expected):
+    """Require the same rows and the same bits, after rounding for a device that has no float64."""
+    np.testing.assert_array_equal(found[1], expected[1])
+    np.testing.assert_array_equal(found[0], np.asarray(expected[0], found[0].dtype))

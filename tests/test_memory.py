@@ -1,0 +1,89 @@
+"""Working memory, as ``tracemalloc`` sees it, stays within ``memory_limit``."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import knn_xp as kx
+from knn_xp.resources import parse_bytes
+from tests.samples import NAMES, sample
+
+MEBIBYTE = 2**20
+
+
+def working_memory(job):
+    """Return the peak bytes that ``job`` takes beyond the arrays that it returns."""
+    job()  # The first run may import modules and load kernels.
+    tracemalloc.start()
+    try:
+        answers = job()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    return peak - sum(values.nbytes for values in answers)
+
+
+def random_bytes(rows, columns):
+    return np.random.default_rng(rows).integers(256, size=(rows, columns), dtype=np.uint8)
+
+
+@pytest.mark.parametrize("limit", [2 * MEBIBYTE, 12 * MEBIBYTE])
+@pytest.mark.parametrize("name", NAMES)
+def test_preparing_and_searching(numpy_knn, name, limit):
+    X, queries = sample(name)
+    batch = np.tile(queries, (8, 1))
+    assert (
+        working_memory(lambda: numpy_knn.index(X, copy=False, memory_limit=limit).search(batch, 5)) <= limit
+    )
+
+
+# Each makes rows, queries and options whose conversion, scores or candidates would far exceed the limit.
+JOBS = {
+    "many queries, 10 rows": lambda: (random_bytes(10, 256), random_bytes(15_000, 256), {}),
+    "many rows, 3 queries": lambda: (random_bytes(50_000, 128), random_bytes(3, 128), {}),
+    "pixels as float64": lambda: (random_bytes(12_000, 400) * 1.0, random_bytes(60, 400) * 1.0, {}),
+    "Fortran order": lambda: (np.asfortranarray(random_bytes(20_000, 64) / 3), random_bytes(60, 64) / 3, {}),
+    "big-endian": lambda: (random_bytes(20_000, 64).astype(">f4"), random_bytes(60, 64), {}),
+    "wide rows": lambda: (random_bytes(150, 14_000), random_bytes(6, 14_000), {}),
+    "large k": lambda: (random_bytes(9_000, 8), random_bytes(150, 8), {"k": 2_000}),
+    "every row ties": lambda: (np.eye(1_100, dtype=np.float32), np.zeros((20, 1_100)), {}),
+    "every row is equal": lambda: (np.ones((40_000, 16)), random_bytes(100, 16), {}),
+    "leave-one-out": lambda: (random_bytes(3_000, 8), None, {}),
+    "cosine": lambda: (random_bytes(15_000, 64), random_bytes(100, 64), {"metric": "cosine"}),
+    "manhattan": lambda: (random_bytes(15_000, 64), random_bytes(40, 64), {"metric": "manhattan"}),
+    "many threads": lambda: (random_bytes(8_000, 64), random_bytes(600, 64), {"n_jobs": 64}),
+}
+
+
+@pytest.mark.parametrize("make", JOBS.values(), ids=JOBS)
+def test_awkward_jobs(engine, make):
+    X, queries, options = make()
+    options |= {"engine": engine, "memory_limit": "4MiB"}
+    assert working_memory(lambda: kx.kneighbors(X, queries, **options)) <= 4 * MEBIBYTE
+
+
+@pytest.mark.parametrize("classes", [3, 2_000])
+def test_classify_never_holds_all_the_neighbours(engine, classes):
+    X, y, queries = random_bytes(2_000, 4), np.arange(2_000) % classes, random_bytes(4_000, 4)
+    options = {"weights": "distance", "engine": engine, "memory_limit": "4MiB"}
+    assert working_memory(lambda: [kx.classify(X, y, queries, 80, **options)]) <= 4 * MEBIBYTE
+
+
+def test_searching_a_built_index(numpy_knn):
+    index, queries = numpy_knn.index(random_bytes(40_000, 32), memory_limit="2MiB"), random_bytes(200, 32)
+    assert working_memory(lambda: index.search(queries, 5)) <= 2 * MEBIBYTE
+
+
+def test_the_default_limit_is_256_mebibytes(engine):
+    X = random_bytes(14_000, 8)
+    assert 4 * len(X) ** 2 > 512 * MEBIBYTE
+    assert working_memory(lambda: kx.kneighbors(X, engine=engine)) <= 256 * MEBIBYTE
+
+
+@pytest.mark.parametrize(
+    ("size", "count"),
+    [(1000, 1000), (2e6, 2_000_000), ("512", 512), ("64MiB", 2**26), ("1.5 GB", 1_500_000_000), ("2k", 2000)],
+)
+def test_sizes_in_words(size, count):
+    assert parse_bytes(size) == count

@@ -1,0 +1,149 @@
+"""Every shortcut that the planner can choose gives the oracle's neighbours."""
+
+import copy
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import knn_xp as kx
+from tests import oracle
+from tests.samples import NAMES, expected, sample, takes_a_shortcut
+
+METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_prepared_search(knn, name):
+    X, queries = sample(name)
+    index = knn.index(X)
+    oracle.assert_matches(knn.search(index, queries, 7), expected(name, 7))
+    assert takes_a_shortcut(index)
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    # Within a far cluster, angles differ by no more than the oracle's own rounding.
+    [pair for pair in itertools.product(NAMES, METRICS) if pair != ("far clusters", "cosine")],
+)
+def test_each_metric_on_each_kind_of_data(numpy_knn, name, metric):
+    (X, queries), p = sample(name), 3 if metric == "minkowski" else None
+    index, answer = numpy_knn.index(X, metric=metric, p=p), expected(name, 7, metric, p)
+    oracle.assert_matches(index.search(queries, 7), answer, metric)
+    oracle.assert_matches(numpy_knn.kneighbors(X, queries, 7, metric=metric, p=p), answer, metric)
+
+
+@pytest.mark.parametrize(
+    ("engine", "name", "metric", "words"),
+    [
+        ("portable", "gaussian", "euclidean", "screen all columns as float32"),
+        ("portable", "gaussian", "cosine", "screen all columns as float32"),
+        ("portable", "low rank", "euclidean", "principal axes"),
+        ("portable", "pixels", "euclidean", "principal axes"),
+        ("portable", "points", "euclidean", "tree"),
+        ("portable", "repeated", "euclidean", "copies of each repeated row"),
+        ("compiled", "gaussian", "euclidean", "screen all columns"),
+        ("compiled", "gaussian", "cosine", "screen all columns"),
+        ("compiled", "low rank", "euclidean", "principal axes"),
+        ("compiled", "pixels", "euclidean", "principal axes"),
+        ("compiled", "pixels", "manhattan", "screen"),
+        ("compiled", "bits", "euclidean", "as bits"),
+        ("compiled", "bits", "hamming", "as bits"),
+        ("compiled", "points", "euclidean", "tree"),
+        ("compiled", "repeated", "euclidean", "copies of each repeated row"),
+    ],
+)
+def test_the_samples_reach_the_shortcuts_they_are_meant_for(numpy_knn, engine, name, metric, words):
+    X, queries = sample(name)
+    index = numpy_knn.index(X, metric=metric)
+    index.search(queries, 7)
+    assert index.plan.startswith(f"numpy, {engine} engine")
+    assert words in index.plan
+
+
+def test_a_tiny_job_is_not_prepared_for(engine):
+    index = kx.Index(np.eye(10), engine=engine, expected_queries=1)
+    assert "compute every distance directly" in index.plan
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_one_index_serves_any_k_in_any_order(numpy_knn, name):
+    X, queries = sample(name)
+    index, answer = numpy_knn.index(X), expected(name, 1500)
+    for k in (1, 17, 2, 130, 1500, 3):
+        oracle.assert_matches(index.search(queries[:8], k), [values[:8, :k] for values in answer])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_leave_one_out(numpy_knn, name):
+    X = sample(name)[0][:700]
+    answer = oracle.kneighbors(X, None, 4)
+    oracle.assert_matches(numpy_knn.index(X).search(k=4), answer)
+    oracle.assert_matches(numpy_knn.kneighbors(X, None, 4, memory_limit="1MiB"), answer)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_queries_unlike_the_training_rows(numpy_knn, name):
+    X, alike = sample(name)
+    noise = np.random.default_rng(1).standard_normal(alike.shape)
+    # Fractions, negative numbers and sizes that the training rows' dtype could not hold.
+    queries = alike + noise * np.geomspace(0.01, 1e6, len(alike))[:, None]
+    oracle.assert_matches(numpy_knn.index(X).search(queries, 5), oracle.kneighbors(X, queries, 5))
+
+
+@pytest.mark.parametrize("name", ["pixels", "bits", "low rank", "points"])
+@pytest.mark.parametrize("stray", [-3.0, 0.5, 1e7])
+def test_one_row_unlike_the_rest_is_still_found(numpy_knn, name, stray):
+    X, queries = (values.astype(np.float32) for values in sample(name))
+    X[1234, :2] = queries[0, :2] = stray
+    queries[1] = X[1234]
+    oracle.assert_matches(numpy_knn.index(X).search(queries[:4], 3), oracle.kneighbors(X, queries[:4], 3))
+
+
+def either_side(*sizes):
+    return [size + step for size in sizes for step in (-1, 0, 1)]
+
+
+@pytest.mark.parametrize("name", ["gaussian", "pixels", "bits", "points"])
+def test_row_counts_either_side_of_a_tile(numpy_knn, name):
+    X, queries = sample(name)
+    for rows in either_side(2, 8, 16, 32, 64, 128, 256, 512, 1024):
+        # The last row is the likeliest to be lost.
+        batch, k = np.concatenate([queries[:3], X[rows - 1 : rows]]), min(rows, 3)
+        found = numpy_knn.index(X[:rows]).search(batch, k)
+        oracle.assert_matches(found, oracle.kneighbors(X[:rows], batch, k))
+
+
+@pytest.mark.parametrize("name", ["gaussian", "pixels", "bits", "points"])
+def test_query_counts_either_side_of_a_tile(numpy_knn, name):
+    X, queries = sample(name)
+    index, answer = numpy_knn.index(X), expected(name, 7)
+    for count in either_side(2, 5, 8, 16, 64, 256, 1024):
+        chosen = np.arange(count) % len(queries)
+        oracle.assert_matches(index.search(queries[chosen], 7), [values[chosen] for values in answer])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize(("dtype", "levels"), [(np.uint8, 2), (np.uint8, 256), (np.float32, 10_000)])
+def test_column_counts_either_side_of_a_vector(numpy_knn, metric, dtype, levels):
+    for columns in either_side(2, 5, 8, 16, 32, 64, 128, 256):
+        values = np.random.default_rng(columns).integers(levels, size=(406, columns)).astype(dtype)
+        found = numpy_knn.index(values[6:], metric=metric).search(values[:6], 3)
+        oracle.assert_identical(found, oracle.kneighbors(values[6:], values[:6], 3, metric))
+
+
+def test_no_queries_give_empty_answers(knn):
+    X, queries = sample("gaussian")
+    for found in knn.kneighbors(X, queries[:0], 3), knn.search(knn.index(X), queries[:0], 3):
+        assert found.distances.shape == found.indices.shape == (0, 3)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda index: pickle.loads(pickle.dumps(index))])
+def test_a_copied_index_keeps_its_rows_shape_and_metric(numpy_knn, duplicate):
+    X, queries = (values.reshape(-1, 18, 18) for values in sample("pixels"))
+    index = duplicate(numpy_knn.index(X, metric="manhattan"))
+    assert len(index) == len(X)
+    assert repr(index) == f"<Index of {len(X)} rows of shape (18, 18), manhattan>"
+    assert_array_equal(index.search(queries[0], 7).indices, expected("pixels", 7, "manhattan")[1][0])
