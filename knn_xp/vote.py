@@ -138,7 +138,8 @@ def decode_labels(classes: np.ndarray, codes: Array) -> Any:
         with np.errstate(all="ignore"):
             moved = move(classes, place)
         if np.array_equal(to_host(moved), classes):
-            return gather(moved, codes)
+            with place.current():
+                return gather(moved, codes)
     return classes[to_host(codes)]
 
 

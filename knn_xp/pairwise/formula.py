@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from knn_xp.compat import Array, Place, move, namespace
+from knn_xp.compat import Array, Place, as_float64, move, namespace, squared_lengths
 from knn_xp.metrics import SAFE_SUMS, Metric
 
 _ROUNDOFF = 2.0**-53
@@ -71,9 +71,9 @@ class Formula:
     def widened(self, rows: Array) -> Array:
         """Return a float64 copy. For cosine its rows have length 1, or are NaN and so never trusted."""
         xp = namespace(rows)
-        values = xp.astype(rows, xp.float64)
+        values = as_float64(rows, copy=True)
         if self.unit:
-            squares = xp.vecdot(values, values)
+            squares = squared_lengths(values)
             safe = (squares >= SAFE_SUMS[0]) & (squares <= SAFE_SUMS[1])
             values *= xp.where(safe, 1 / xp.sqrt(squares), xp.nan)[:, None]
         return values

@@ -82,16 +82,17 @@ def pairwise_distances(
         left, right = on_host, on_host if right is left else move(right, HOST)
     gathered = backend.work if backend.work.xp is backend.home.xp else HOST
     wide = backend.home is HOST or backend.home.has_float64
-    matrix = gathered.xp.empty(
-        (left.shape[0], right.shape[0]),
-        dtype=gathered.xp.float64 if wide else gathered.xp.float32,
-        device=gathered.device,
-    )
+    with backend.current():
+        matrix = gathered.xp.empty(
+            (left.shape[0], right.shape[0]),
+            dtype=gathered.xp.float64 if wide else gathered.xp.float32,
+            device=gathered.device,
+        )
     try:
         if 0 in matrix.shape:
             _check_values(left, right)
         else:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), backend.current():
                 _measure(left, right, matrix, setting, engine)
             if not wide:
                 require_finite_distances(matrix)

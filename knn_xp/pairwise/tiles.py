@@ -2,7 +2,18 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from knn_xp.compat import Array, matmul, move, namespace, place_of, slices, sqrt, take_rows, true_cells
+from knn_xp.compat import (
+    Array,
+    matmul,
+    move,
+    namespace,
+    place_of,
+    slices,
+    sqrt,
+    squared_lengths,
+    take_rows,
+    true_cells,
+)
 from knn_xp.pairwise.formula import Formula
 from knn_xp.search.plan import NotFinite, Setting
 from knn_xp.search.prepare import block_rows
@@ -60,7 +71,7 @@ class ProductFiller(DirectFiller):
         xp, formula = namespace(rows), self._formula
         values = formula.widened(rows)
         values -= formula.centre
-        terms = formula.terms(xp.vecdot(values, values))
+        terms = formula.terms(squared_lengths(values))
         return Block(span, rows, xp.astype(values, xp.float32) if formula.single else values, *terms)
 
     def fill(self, left: Block, right: Block, matrix: Array) -> None:

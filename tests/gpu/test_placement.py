@@ -1,5 +1,6 @@
 """Devices, streams, memory, and the CUDA arrays of other libraries."""
 
+import gc
 import threading
 from types import SimpleNamespace
 
@@ -33,6 +34,7 @@ def leave_free(cupy):
     pool = cupy.get_default_memory_pool()
 
     def limit(size):
+        gc.collect()
         pool.free_all_blocks()
         pool.set_limit(size=pool.used_bytes() + size)
 
@@ -82,6 +84,15 @@ def test_arrays_on_a_device_that_is_not_current(gpu, engine, second):
     assert gpu.cuda.Device().id == 0
     oracle.assert_matches([values.get() for values in found], expected("gaussian", 7))
     assert votes.get().tolist() == oracle.classify(X, LABELS, QUERIES, 7)
+
+
+def test_pairwise_distances_of_subnormal_values_on_a_device_that_is_not_current(cupy, second):
+    rows = X[:300] * np.float32(1e-40)
+    with second:
+        on_second = cupy.asarray(rows)
+    matrix = kx.pairwise_distances(on_second)
+    assert matrix.device == second
+    np.testing.assert_allclose(matrix.get(), oracle.distances(rows, rows), rtol=1e-4)
 
 
 @pytest.mark.parametrize("copy", [True, False])

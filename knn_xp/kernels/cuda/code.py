@@ -37,7 +37,7 @@ class TensorCode:
         self._reach = setting.metric.reach(columns, norm=2.0)
         self._centre = move(plan.embedding.centre, self.place)
         self._exact = plan.code == "uint8"
-        self._dtype, self._score = (np.int8, np.int32) if self._exact else (np.float16, np.float32)
+        self._dtype, self._score = ("int8", "int32") if self._exact else ("float16", "float32")
         self._row_bytes = self.size(plan)
         # Cosine scales the queries to length 1 in float64 first.
         self.query_bytes = (32 if plan.embedding.unit else 2) * columns + 64
