@@ -174,6 +174,13 @@ def test_filtered_arrays_and_data_frames(client, tied):
     assert computed(client, labels)[0].tolist() == kx.classify(X, y, queries[queries[:, 0] > 0]).tolist()
 
 
+def test_blocks_that_workers_map_from_files(client, tied, tmp_path):
+    X, queries, _ = tied
+    with dask.config.set(scheduler="synchronous"):
+        da.to_npy_stack(tmp_path, da.from_array(X, (64, 4)))
+    assert_same(kneighbors(da.from_npy_stack(tmp_path), queries, 3, client=client), oracle(X, queries, 3))
+
+
 def test_only_the_queries_asked_for_are_read(client, tied):
     X, queries, _ = tied
     broken = da.from_delayed(dask.delayed(int)("unreadable"), (5, 4), np.float32)
@@ -220,6 +227,7 @@ def test_dask_knows_the_size_of_a_shard_and_can_copy_it(tied):
 
 @pytest.mark.parametrize(("options", "threads"), [({}, 1), ({"n_jobs": None}, 1), ({"n_jobs": 3}, 3)])
 def test_a_task_has_one_thread_unless_told_otherwise(client, tied, options, threads):
+    # A nanny sets these to 1, which a worker started without one cannot count on.
     client.run(lambda: os.environ.update(OMP_NUM_THREADS="8", MKL_NUM_THREADS="8", OPENBLAS_NUM_THREADS="8"))
     index = ShardedIndex(tied[0], client=client, **options)
     used = client.map(lambda shard: shard.index().setting.resources.threads, index._shards)

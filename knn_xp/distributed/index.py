@@ -57,6 +57,7 @@ class ShardedIndex:
             sizes = tuple(size for size in X.chunks[0] if size)
         else:
             sizes = blocks.even_sizes(X.shape[0], max(1, len(client.nthreads())))
+        self._classes: np.ndarray | None
         self._classes, codes = (None, None) if y is None else _number_labels(y, sizes, client)
         self._class_count = 1 if self._classes is None else len(self._classes)
         self._rows = blocks.whole_rows(X, sizes) if self._home is None else blocks.upload(X, sizes, client)
@@ -271,6 +272,6 @@ def classify(
 
 
 def _for_one_search(X: Any, y: Any, queries: Any, options: dict[str, Any]) -> ShardedIndex:
-    shape = getattr(X if queries is None else queries, "shape", ())
+    shape: tuple[Any, ...] = getattr(X if queries is None else queries, "shape", ())
     known = len(shape) > 1 and isinstance(shape[0], int)
     return ShardedIndex(X, y, **{"expected_queries": shape[0] if known else 0, **options})
