@@ -80,6 +80,17 @@ def test_near_copies_at_every_scale_and_width(engine, width, dtype, metric):
         assert_close(measure(A, B, metric, engine=engine), A, B, metric)
 
 
+@pytest.mark.parametrize("metric", EXPANDED)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("clustered", [False, True])
+def test_large_jobs_with_few_and_with_many_near_copies(clustered, dtype, metric):
+    rows = awkward_rows(1400, 600, dtype) - 1000
+    if not clustered:
+        rows[np.arange(1400) % 11 > 0] = 300 * np.random.default_rng(1).normal(size=(1272, 600))
+    A, B = rows[:700], rows[650:]
+    assert_close(measure(A, B, metric, engine="compiled")[::11], A[::11], B, metric)
+
+
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
 def test_entries_match_the_distances_of_a_search(engine, dtype, metric):

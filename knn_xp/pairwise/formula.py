@@ -26,8 +26,8 @@ class Formula:
     expands : bool
         Whether the sum is over products of centred values, as in ``|x|**2 + |y|**2 - 2 x.y``, or over the
         metric's own terms, made from differences. Cosine always expands.
-    compiled : bool
-        Whether kernels do the sums. Only they redo pairs cheaply enough to afford float32's doubts.
+    may_round : bool
+        Whether float32 rows may be summed in float32. Only kernels redo pairs cheaply enough for that.
 
     Attributes
     ----------
@@ -40,7 +40,7 @@ class Formula:
     """
 
     def __init__(
-        self, A: Array, B: Array, metric: Metric, work: Place, *, expands: bool, compiled: bool
+        self, A: Array, B: Array, metric: Metric, work: Place, *, expands: bool, may_round: bool
     ) -> None:
         width, both = A.shape[1], _common_type(A, B)
         self.expands, self.unit, self.root = expands, metric.name == "cosine", metric.name == "euclidean"
@@ -48,10 +48,10 @@ class Formula:
         self.weight = self._scale * (-2 if expands else 1)
         self.exact = both in ("uint8", "int8", "bool") and not self.unit
         # Libraries other than NumPy may round the operands of a float32 product to TF32 or bfloat16.
-        self.single = work.xp is np and (self.exact or (compiled and both == "float32"))
+        self.single = work.xp is np and (self.exact or (may_round and both == "float32"))
         # A sum of 256 squared differences of bytes, or of 1,024 products of centred bytes, is at most 2**24.
         longest = (1024 if expands else 256) if self.exact else _SLAB
-        self.slab = -(-width // -(-width // longest)) if self.single or compiled else width
+        self.slab = -(-width // -(-width // longest)) if self.single or may_round else width
 
         least, self._largest = _RANGES[self.single]
         allowed = 0.98 * (1e-4 if both == "float32" else 1e-10) * (2 if self.root else 1)

@@ -34,6 +34,9 @@ _KERNEL_PRODUCTS = _Way(5e4, Cost(10, 0.3), Cost(0.8, 0.008))
 _KERNEL_DIFFERENCES = _Way(1.5e4, Cost(10, 0.3), Cost(0.6, 0.014))
 _KERNEL_DIRECT = _Way(0, Cost(0, 0), Cost(5, 0.08))
 _WORTH_THREADS = 2e5
+_WORTH_A_TRIAL = 2e6
+# Doing this share of pairs again costs about as much as the products did.
+_MOST_DOUBT = 0.06
 # From this many columns on, copying a tile across the diagonal is quicker than the kernels' sums.
 _WORTH_MIRRORING = 64
 
@@ -80,7 +83,8 @@ def pairwise_distances(
     if backend.work is HOST:
         on_host = move(left, HOST)
         left, right = on_host, on_host if right is left else move(right, HOST)
-    gathered = backend.work if backend.work.xp is backend.home.xp else HOST
+    stays = backend.work.xp is backend.home.xp or backend.home.gpu is not None
+    gathered = backend.work if stays else HOST
     wide = backend.home is HOST or backend.home.has_float64
     with backend.current():
         matrix = gathered.xp.empty(
@@ -134,7 +138,7 @@ def _measure(left: Array, right: Array, matrix: Array, setting: Setting, engine:
     if compiled:
         filler, cost = _choose_kernel(left, right, setting)
     elif cost < directly:
-        formula = Formula(left, right, metric, setting.backend.work, expands=True, compiled=False)
+        formula = Formula(left, right, metric, setting.backend.work, expands=True, may_round=False)
         filler = ProductFiller(setting, width, formula)
     else:
         filler = DirectFiller(setting, width)
@@ -157,5 +161,18 @@ def _choose_kernel(left: np.ndarray, right: np.ndarray, setting: Setting) -> tup
     way = min(costs, key=costs.__getitem__)
     if way is _KERNEL_DIRECT:
         return DirectKernelFiller(metric), costs[way]
-    formula = Formula(left, right, metric, HOST, expands=way is _KERNEL_PRODUCTS, compiled=True)
-    return PanelFiller(metric, width, formula), costs[way]
+
+    def panels(*, expands: bool, may_round: bool = True) -> PanelFiller:
+        return PanelFiller(
+            metric, width, Formula(left, right, metric, HOST, expands=expands, may_round=may_round)
+        )
+
+    filler = panels(expands=way is _KERNEL_PRODUCTS)
+    if (
+        way is _KERNEL_PRODUCTS
+        and costs[way] > _WORTH_A_TRIAL
+        and filler.share_in_doubt(left, right) > _MOST_DOUBT
+    ):
+        # Rows in tight clusters cancel. Differences do not, and float64 has digits to spare.
+        filler = panels(expands=True, may_round=False) if metric.name == "cosine" else panels(expands=False)
+    return filler, costs[way]

@@ -45,13 +45,25 @@ class PanelFiller:
         return Block(span, held, packed, *formula.terms(squares))
 
     def fill(self, left: Block, right: Block, matrix: np.ndarray) -> None:
-        formula = self._formula
-        sums = np.empty((len(left.values) * LANES, len(right.values) * LANES))
-        panels.add_up(self._kind, left.values, len(left.own), right.values, formula.slab, sums)
+        formula, sums = self._formula, self._sums(left, right)
         rule = formula.weight, formula.ceiling, self._divisor, formula.root
         terms, corner = (left.own, left.doubt, right.own, right.doubt), (left.span.start, right.span.start)
         if not _finish(sums, terms, rule, self._measure, left.rows, right.rows, matrix, corner):
             raise NotFinite
+
+    def share_in_doubt(self, left: np.ndarray, right: np.ndarray) -> float:
+        """Estimate, from a panel of rows of each array, the share of pairs that would be done again."""
+        # An odd step sees both kinds of row where they alternate.
+        samples = left[:: len(left) // LANES | 1][:LANES], right[:: -(len(right) // LANES | 1)][:LANES]
+        ours, theirs = (self.prepare(slice(0, len(rows)), rows) for rows in samples)
+        sums = self._sums(ours, theirs)[: len(ours.own), : len(theirs.own)]
+        scores = ours.own[:, None] + theirs.own + self._formula.weight * sums
+        return 1 - float(np.mean(scores > ours.doubt[:, None] + theirs.doubt))
+
+    def _sums(self, left: Block, right: Block) -> np.ndarray:
+        sums = np.empty((len(left.values) * LANES, len(right.values) * LANES))
+        panels.add_up(self._kind, left.values, len(left.own), right.values, self._formula.slab, sums)
+        return sums
 
 
 @kernel
