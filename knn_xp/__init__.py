@@ -40,7 +40,8 @@ def __getattr__(name: str) -> Any:
     if name == "distributed":
         return importlib.import_module("knn_xp.distributed")
     if name in _LAZY:
-        return getattr(importlib.import_module(f"knn_xp.{_LAZY[name]}"), name)
+        globals()[name] = getattr(importlib.import_module(f"knn_xp.{_LAZY[name]}"), name)
+        return globals()[name]
     raise AttributeError(f"module 'knn_xp' has no attribute {name!r}")
 
 

@@ -13,7 +13,7 @@ LABELS = np.array([0, 0, 1, 1, 2, 2])
 
 
 def place(array):
-    return type(array), array.device
+    return type(array), str(array.device)
 
 
 def test_answers_come_back_beside_the_queries_in_the_widest_types(knn):

@@ -4,6 +4,8 @@ import contextlib
 import threading
 from typing import NamedTuple
 
+import numpy as np
+
 from knn_xp.compat import HOST, Array, item_size, move, place_of, put_rows, slices, take_rows
 from knn_xp.gpu import uploads
 from knn_xp.resources import run
@@ -23,9 +25,21 @@ def search(
     training: Training, plan: Plan, queries: Array, k: int, radius: float = float("inf")
 ) -> Neighbours:
     """Return each query's ``k`` nearest rows. Those farther than ``radius`` may be left out."""
-    best = no_neighbours(training.setting.backend.work, queries.shape[0], k)
+    work, count = training.setting.backend.work, queries.shape[0]
+    if (
+        work is HOST
+        and count
+        and (chunk := training.whole(plan))
+        and chunk.screen.tiling(count, k) == (count, 1)
+    ):
+        # A single tile has nothing to share out or to merge, and is often over in microseconds.
+        with contextlib.suppress(NotPruning):
+            return renumber(
+                chunk.screen.nearest(queries, k, np.full(count, radius), (0, 1)), 0, chunk.numbers
+            )
+    chunk, best = None, no_neighbours(work, count, k)
     job = _Job(queries, best, radius, training.setting)
-    _search_rows(training, slice(0, training.rows.shape[0]), plan, job, slice(0, queries.shape[0]))
+    _search_rows(training, slice(0, training.rows.shape[0]), plan, job, slice(0, count))
     return best
 
 

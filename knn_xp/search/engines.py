@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from knn_xp.compat import HOST, item_size
+from knn_xp.compat import HOST, Array, item_size
 from knn_xp.metrics import Metric
+from knn_xp.resources import Resources
+from knn_xp.search.copies import first_copies
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.plan import Screen
 from knn_xp.search.portable import DirectScreen, ProductScreen
@@ -61,6 +63,8 @@ class Engine:
     most_axes: int
     # Bringing a byte from memory, which the queries of one batch share.
     byte_cost: float = 0.015
+    first_copies: Callable[[Array, int, Embedding, Resources], Array] = first_copies
+    thin_row: Cost = Cost(60, 3)
     eagerness: float = 1.3
     bit_code: Code | None = None
     trees: Trees | None = None
@@ -126,6 +130,10 @@ class _Usage:
     work = 0.0
 
 
+def kernels_loaded() -> bool:
+    return "knn_xp.kernels.cpu.direct" in sys.modules
+
+
 def wants_kernels(engine: str, work: float) -> bool:
     """Tell whether a job on the host, which takes ``work`` nanoseconds without kernels, should use them.
 
@@ -133,7 +141,7 @@ def wants_kernels(engine: str, work: float) -> bool:
     """
     if engine != "auto":
         return engine == "compiled"
-    if "knn_xp.kernels.cpu.direct" in sys.modules:
+    if kernels_loaded():
         return True
     in_a_loop = _Usage.jobs >= 16 or (_Usage.jobs >= 2 and _Usage.work > _KERNEL_START / 8)
     _Usage.jobs, _Usage.work = _Usage.jobs + 1, _Usage.work + work

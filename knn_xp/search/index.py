@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.compat import HOST, Array, Place, move, namespace, place_of, slices
+from knn_xp.compat import HOST, Array, Place, move, namespace, slices
 from knn_xp.dispatch import choose_backend
 from knn_xp.inputs import as_queries, as_rows, check_finite, check_k, is_read_only_map
 from knn_xp.metrics import get_metric
 from knn_xp.resources import choose_resources, single_threaded_blas
 from knn_xp.search import driver
-from knn_xp.search.plan import NotFinite, Plan, Setting
+from knn_xp.search.plan import NotFinite, Setting
 from knn_xp.search.planner import Planner
 from knn_xp.search.prepare import Training, narrowed
 from knn_xp.search.radius import Within, search_within
 from knn_xp.search.select import Neighbours, without_self
 from knn_xp.search.shortage import place_to_keep, search_on_gpu
+from knn_xp.search.small import search_small
 
 # Multiply-adds below which a search is over before BLAS could be limited.
 _SMALL_JOB = 1 << 26
@@ -292,7 +293,8 @@ def kneighbors(
     Neighbours
         ``distances`` and ``indices``, each of shape (queries, k), ordered by (distance, row number).
     """
-    return borrow(X, queries, metric=metric, **options).search(queries, k)
+    found = None if options else search_small(X, queries, k, metric)
+    return found or borrow(X, queries, metric=metric, **options).search(queries, k)
 
 
 def borrow(X: Any, queries: Any, **options: Any) -> Index:

@@ -1,13 +1,12 @@
 """The screens that could serve a job, each with its estimated cost in nanoseconds on one core."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 from knn_xp.compat import item_size
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.engines import Code, Engine
-from knn_xp.search.plan import Plan
+from knn_xp.search.plan import Copies, Plan
 from knn_xp.search.prepare import Training
 from knn_xp.search.survey import SAMPLE_ROWS, Survey
 
@@ -54,7 +53,7 @@ class Options:
         self._verify = engine.verify_pair(width, 1 if self._narrow else stored)
         self._surveyed = sampled >= 96
         wasted = job.queries * (survey.copies - 2 * job.k) * self._verify if self._surveyed else 0
-        self._copies = job.k if wasted > rows * (30 + 2 * width) else None
+        self._copies = job.k if wasted > rows * engine.thin_row(width) else None
         self._rows = min(rows, int(survey.distinct_rows * job.k)) if self._copies else rows
         self._guide: Embedding | None = None
 
@@ -136,7 +135,7 @@ class Options:
             for option in options
         ]
 
-    def with_fallbacks(self, option: Option) -> Plan:
+    def with_fallbacks(self, option: Option, *, is_fallback: bool = False) -> Plan:
         """Return the plan for ``option``, with finer codes behind it. Each takes over once it would be cheaper."""
         finer = self._codes
         if option.embedding.axes is None and option.code in finer:
@@ -145,11 +144,19 @@ class Options:
             following = self._option(finer[0], finer[0].embedding(self._survey), self._job.k)
             if option.guide is not None and option.guide.axes is None:
                 following = following._replace(guide=option.guide, leaf_rows=option.leaf_rows)
-            fallback = self.with_fallbacks(following)
+            fallback = self.with_fallbacks(following, is_fallback=True)
             instead = min(1.5 * following.pair + following.row / self._job.queries, self._direct_pair)
         else:
             fallback, instead = Plan(self._engine.direct), self._direct_pair
         # The survey may have overrated the screen, but not so as to give it up for one that it rated lower.
         allowance = max(instead / self._verify, 2 * option.survivors / self._rows)
         screen = self._engine.screened, option.code.name, option.embedding, option.guide, option.leaf_rows
-        return Plan(*screen, self._copies, self._narrow, allowance, fallback)
+        # Repeated rows that the survey missed are one reason for a screen to fail.
+        kept = self._copies or is_fallback * max(16, 2 * self._job.k)
+        return Plan(
+            *screen,
+            Copies(kept, self._engine.first_copies) if kept else None,
+            self._narrow,
+            allowance,
+            fallback,
+        )

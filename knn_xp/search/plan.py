@@ -1,6 +1,7 @@
 """What the planner hands to the driver, and what the driver asks of a screen."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -31,6 +32,13 @@ class Setting(NamedTuple):
     resources: Resources
 
 
+class Copies(NamedTuple):
+    """How many copies of a row to keep, which suits any k up to that, and the function that finds them."""
+
+    kept: int
+    find: Callable[[Array, int, Embedding, Resources], Array]
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """How to search. Plans differ in speed, never in their answers.
@@ -47,8 +55,8 @@ class Plan:
         The map to the few coordinates that a tree of bounding boxes splits on, if there is a tree.
     leaf_rows : int
         The least number of rows in a leaf of that tree.
-    copies : int or None
-        If set, only this many copies of a repeated row are searched, which suits any k up to it.
+    copies : Copies or None
+        If set, only the first few copies of a repeated row are searched.
     narrow : bool
         Whether to try holding the rows as bytes.
     allowance : float
@@ -60,15 +68,21 @@ class Plan:
     embedding: Embedding | None = None
     guide: Embedding | None = None
     leaf_rows: int = 0
-    copies: int | None = None
+    copies: Copies | None = None
     narrow: bool = False
     allowance: float = math.inf
     fallback: "Plan | None" = None
 
+    def suits(self, k: int) -> bool:
+        """Tell whether this plan and its fallbacks keep enough copies of each row for ``k`` neighbours."""
+        return (self.copies is None or k <= self.copies.kept) and (
+            self.fallback is None or self.fallback.suits(k)
+        )
+
     def __str__(self) -> str:
         steps = []
         if self.copies is not None:
-            steps.append(f"keep the first {self.copies} copies of each repeated row")
+            steps.append(f"keep the first {self.copies.kept} copies of each repeated row")
         if self.guide is not None:
             steps.append(f"skip far leaves of a tree on {self.guide.width} coordinates")
         if self.embedding is None:

@@ -35,7 +35,7 @@ class Planner:
         # Once kernels are loaded there is no reason to go back.
         engine = choose_engine(self.engine_name, training, total) if old_engine is PORTABLE else old_engine
         outgrown = engine is not old_engine or not old_total / 4 <= total <= 4 * old_total or k > 8 * old_k
-        if plan is None or outgrown or k > (plan.copies or k):
+        if plan is None or outgrown or not plan.suits(k):
             k = k if queries else 16
             plan = choose_plan(training, engine, Job(total, queries or 4, k))
             training.forget()

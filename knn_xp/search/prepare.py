@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_xp.compat import Array, as_float64, item_size, matmul, move, namespace, place_of, slices, take_rows
+from knn_xp.compat import Array, as_float64, item_size, move, place_of, slices, take_rows
 from knn_xp.inputs import check_finite
 from knn_xp.resources import Resources, run
-from knn_xp.search.embedding import Embedding
 from knn_xp.search.plan import NotFinite, Plan, Screen, Setting
 
 _CACHED_VALUES = 1 << 17
+# Within a chunk, row numbers fit 32 bits.
+_MOST_ROWS = 1 << 30
 
 
 class Chunk(NamedTuple):
@@ -41,13 +42,22 @@ class Training:
 
     def most_rows(self, plan: Plan) -> int:
         if not self.borrowed:
-            return int(self.rows.shape[0])
+            return min(int(self.rows.shape[0]), _MOST_ROWS)
         width = self.rows.shape[1]
         stored = width * item_size(self.rows)
         row_bytes = plan.screen.row_bytes(self.rows, plan) + plan.narrow * width
         row_bytes += stored * (place_of(self.rows) != self.setting.backend.work)
         row_bytes += (stored + 64) * (plan.copies is not None)
-        return max(1, self.setting.resources.for_rows // row_bytes) if row_bytes else int(self.rows.shape[0])
+        return (
+            max(1, min(self.setting.resources.for_rows // row_bytes, _MOST_ROWS)) if row_bytes else _MOST_ROWS
+        )
+
+    def whole(self, plan: Plan) -> Chunk | None:
+        """Return all the rows prepared as one chunk, if they fit."""
+        count = self.rows.shape[0]
+        return self._kept.get(plan) or (
+            self.prepared(slice(0, count), plan) if count <= self.most_rows(plan) else None
+        )
 
     def prepared(self, span: slice, plan: Plan) -> Chunk:
         whole = span.stop - span.start == self.rows.shape[0]
@@ -59,7 +69,7 @@ class Training:
         if plan.narrow:
             rows = narrowed(rows, self.setting.resources)
         if plan.copies is not None and plan.embedding is not None:
-            numbers = _first_copies(rows, plan.copies, plan.embedding, self.setting.resources)
+            numbers = plan.copies.find(rows, plan.copies.kept, plan.embedding, self.setting.resources)
             rows = take_rows(rows, numbers)
         chunk = Chunk(plan.screen(rows, plan, self.setting), span.start, numbers)
         if whole:
@@ -110,41 +120,3 @@ def narrowed(rows: Array, resources: Resources) -> Array:
 
     run(convert, slices(rows.shape[0], 2 * block_rows(rows.shape[1], resources, xp is np)), resources.threads)
     return narrow if lossless else rows
-
-
-def row_hashes(points: Array) -> Array:
-    """Return 31-bit numbers that are nearly always equal for equal centred points, and seldom otherwise."""
-    xp = namespace(points)
-    mixture = move(np.cos(np.arange(1.0, points.shape[1] + 1) ** 2) * 2.0**28, place_of(points))
-    mixed = matmul(points, mixture)
-    return xp.astype(xp.where(xp.abs(mixed) < 2.0**62, mixed, 0.0), xp.int64) & (2**31 - 1)
-
-
-def _first_copies(rows: Array, copies: int, embedding: Embedding, resources: Resources) -> Array:
-    """Return the numbers of the rows to search, leaving out rows with ``copies`` equal rows before them.
-
-    Equal rows are at equal distances and ties go to the lower row, so those cannot be among the nearest.
-    """
-    place, count = place_of(rows), rows.shape[0]
-    xp, size = place.xp, block_rows(rows.shape[1], resources, place.xp is np)
-    keys = place.arange(count)
-
-    def add_hashes(block: slice) -> None:
-        keys[block] += row_hashes(embedding.centred(rows[block, ...])) << 32
-
-    run(add_hashes, slices(count, size), resources.threads)
-    order = xp.sort(keys, stable=False) & (2**32 - 1)
-    # Hashes only bring candidates together. Rows count as copies once their values have been compared.
-    differs = xp.zeros(count, dtype=xp.int64, device=place.device)
-
-    def compare(block: slice) -> None:
-        values = take_rows(rows, order[block.start - 1 : block.stop])
-        values = values if xp is np else as_float64(values)
-        differs[block] = xp.astype(xp.any(values[1:, :] != values[:-1, :], axis=1), xp.int64)
-
-    run(compare, slices(count, size, 1), resources.threads)
-    if count <= copies:
-        return place.arange(count)
-    group = xp.cumulative_sum(differs)
-    kept = order[copies:][group[copies:] != group[: count - copies]]
-    return xp.sort(xp.concat([order[:copies], kept]), stable=False)

@@ -8,8 +8,9 @@ import numpy as np
 
 from knn_xp.compat import move, place_of, take_rows, to_host
 from knn_xp.metrics import unit_rows
+from knn_xp.search.copies import row_hashes
 from knn_xp.search.embedding import Embedding, contracted
-from knn_xp.search.prepare import Training, require_finite, row_hashes
+from knn_xp.search.prepare import Training, require_finite
 
 _FEW_ROWS = 32
 _PROBES = 32

@@ -1,18 +1,16 @@
 """The rows that survive the screen: held back while bounds may still rule them out, then verified."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import Matrix, Measure, distance
-from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, Format
-from knn_xp.kernels.cpu.heap import precedes, replace_worst
+from knn_xp.kernels.cpu.distance import Matrix, Measure, measure_rows
+from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, TOTAL, Format
 from knn_xp.kernels.cpu.jit import helper, inline
-from knn_xp.kernels.cpu.vectors import count_bits, lanes_above, load, lowest_bit, prefetch
+from knn_xp.kernels.cpu.ranking import RANKING_ROWS, covering, fold_minimum, keep_best, listed, minima_for
+from knn_xp.kernels.cpu.vectors import count_bits, lanes_above, load, lowest_bit, maximum, root, store
 from knn_xp.metrics import LANES, Reach
-
-_PREFETCHED_ROWS = 4
 
 
 class Judge(NamedTuple):
@@ -39,19 +37,29 @@ class Pending(NamedTuple):
     counts: np.ndarray
     triggers: np.ndarray
     radii: np.ndarray
+    ranking: np.ndarray
+
+
+class Scored(NamedTuple):
+    """One query's scores for a run of panels from ``first`` on, with what turns them into bounds.
+
+    ``floor`` is the reach of a deciding distance of 0.
+    """
+
+    form: Format
+    floor: float
+    query_terms: np.ndarray
+    panel_terms: np.ndarray
+    first: int
+    scores: np.ndarray
 
 
 def empty_pending(queries: int, k: int) -> Pending:
-    shape = (queries, capacity(k))
-    bounds = np.empty((2, *shape), np.float32)
-    counters = np.empty((2, queries), np.int64)
+    size = capacity(k)
+    bounds, slots = np.empty((2, queries, size), np.float32), np.empty((queries, size), np.int32)
+    counters, radii = np.empty((2, queries), np.int64), np.empty(queries, np.float32)
     return Pending(
-        bounds[0],
-        bounds[1],
-        np.empty(shape, np.int32),
-        counters[0],
-        counters[1],
-        np.empty(queries, np.float32),
+        bounds[0], bounds[1], slots, counters[0], counters[1], radii, np.empty((RANKING_ROWS, size))
     )
 
 
@@ -67,52 +75,66 @@ def screen_radius(judge: Judge, deciding: float) -> float:
 
 
 @inline
-def collect(
-    pending: Pending,
-    query: int,
-    form: Format,
-    floor: float,
-    query_terms: np.ndarray,
-    panel_terms: np.ndarray,
-    first_slot: int,
-    scores: np.ndarray,
-    mask: int,
-) -> None:
-    """Append a panel's survivors, given as the bits of ``mask``."""
-    count = pending.counts[query]
-    doubt, stretch = np.float32(3 * form.cancellation), np.float32(form.stretch**4)
-    while mask:
-        lane = lowest_bit(mask)
-        mask &= mask - 1
-        low = max(scores[lane], np.float32(0))
-        high = low + doubt * (panel_terms[OWN, lane] + query_terms[OWN])
-        if form.norm == 2:
-            low, high = np.sqrt(low), np.sqrt(high)
-        pending.lows[query, count] = max(low - (panel_terms[BELOW, lane] + query_terms[BELOW]), np.float32(0))
-        pending.highs[query, count] = (
-            high + panel_terms[ABOVE, lane] + query_terms[ABOVE]
-        ) * stretch + np.float32(floor)
-        pending.slots[query, count] = first_slot + lane
-        count += 1
-    pending.counts[query] = count
+def _term(scored: Scored, place: int, term: int) -> Any:
+    """Return a term of a panel's rows, each added to the query's."""
+    position = ((scored.first + place) * TOTAL + term) * LANES
+    return load(scored.panel_terms, np.float32, position, LANES) + scored.query_terms[term]
 
 
 @inline
-def _covering(bounds: np.ndarray, count: int, k: int) -> np.float32:
-    """Return a value that at least ``k`` of the first ``count`` bounds do not exceed, and few more than ``k``."""
-    # Floats that are not negative order as their bits do, so this bisects the bits.
-    too_low, enough = -1, 0x7F800000
-    while enough - too_low > 1:
-        trial, covered = (too_low + enough) >> 1, count
-        for start in range(0, count, LANES):
-            covered -= count_bits(lanes_above(load(bounds, np.int32, start, count - start), trial))
-        too_low, enough = (too_low, trial) if covered >= k else (trial, enough)
-        if k <= covered <= k + (k >> 3):
-            break
-    return np.int32(enough).view(np.float32)
+def _lows(scored: Scored, place: int) -> Any:
+    scores = maximum(load(scored.scores, np.float32, place * LANES, LANES), 0)
+    return maximum((root(scores) if scored.form.norm == 2 else scores) - _term(scored, place, BELOW), 0)
 
 
-@helper
+@inline
+def _highs(scored: Scored, place: int) -> Any:
+    form = scored.form
+    scores = maximum(load(scored.scores, np.float32, place * LANES, LANES), 0)
+    scores = scores + _term(scored, place, OWN) * (3 * form.cancellation)
+    square = form.stretch * form.stretch
+    return ((root(scores) if form.norm == 2 else scores) + _term(scored, place, ABOVE)) * (
+        square * square
+    ) + scored.floor
+
+
+@inline
+def narrow_radius(pending: Pending, query: int, scored: Scored, marks: int, k: int) -> None:
+    """Where very many rows survive, first tighten the radius by their upper bounds, so that few need listing."""
+    marked, groups, minima = count_bits(marks), minima_for(k), pending.ranking[0].view(np.float32)
+    crowded = pending.radii[query] == math.inf or marked > 2 * k + 4
+    if crowded and marked >= groups and scored.query_terms[ABOVE] < math.inf:
+        for seen in range(marked):
+            fold_minimum(minima, seen, groups, _highs(scored, lowest_bit(marks)))
+            marks &= marks - 1
+        pending.radii[query] = min(pending.radii[query], covering(minima, groups * LANES, k))
+
+
+@inline
+def collect(pending: Pending, query: int, scored: Scored, marks: int, rows: int) -> int:
+    """List the survivors of the marked panels until the query's trigger is reached. Return the marks left."""
+    lows, highs, slots = pending.lows[query], pending.highs[query], pending.slots[query]
+    count, radius, trigger = pending.counts[query], pending.radii[query], pending.triggers[query]
+    while marks and count < trigger:
+        place = lowest_bit(marks)
+        marks &= marks - 1
+        first_slot, panel_lows = (scored.first + place) * LANES, _lows(scored, place)
+        close = ~lanes_above(panel_lows, radius) & ((1 << min(LANES, rows - first_slot)) - 1)
+        # The whole panel's bounds go to the end of the list, and the survivors' then move up.
+        end = count
+        store(lows, end, panel_lows)
+        store(highs, end, _highs(scored, place))
+        while close:
+            lane = lowest_bit(close)
+            close &= close - 1
+            source, target = np.uint64(end + lane), np.uint64(count)
+            lows[target], highs[target], slots[target] = lows[source], highs[source], first_slot + lane
+            count += 1
+    pending.counts[query] = count
+    return marks
+
+
+@inline
 def prune(pending: Pending, query: int, k: int) -> None:
     """Tighten a query's radius to the k-th upper bound, and drop the candidates whose lower bound is beyond it."""
     lows, highs, slots, count = (
@@ -121,9 +143,9 @@ def prune(pending: Pending, query: int, k: int) -> None:
         pending.slots[query],
         pending.counts[query],
     )
-    if count < k:
+    if count < k or (count <= k + 2 + (k >> 3) and pending.radii[query] < math.inf):
         return
-    radius = pending.radii[query] = min(pending.radii[query], _covering(highs, count, k))
+    radius = pending.radii[query] = min(pending.radii[query], covering(highs, count, k))
     kept = np.uint64(0)
     for place in range(np.uint64(count)):
         low = lows[place]
@@ -142,34 +164,29 @@ def settle(
     best: np.ndarray,
     best_rows: np.ndarray,
 ) -> int:
-    """Verify a query's candidates into its heap, the most promising first. Return how many that took."""
+    """Verify a query's candidates into its answers, the most promising first. Return how many that took."""
     lows, slots, count, k = pending.lows[query], pending.slots[query], pending.counts[query], len(best)
-    # Upper bounds are of no more use, so their memory can list the candidates of each round.
+    # Upper bounds are of no more use, so their memory can list the rows of each round.
     chosen = pending.highs[query].view(np.int32)
-    radius, row_bytes = pending.radii[query], judge.rows.width * judge.rows.item_size
-    done, verified = np.float32(-1), 0
-    limit = _covering(lows, count, k) if count > 2 * k else np.float32(math.inf)
+    distances, rows = listed(pending.ranking)
+    radius, done, verified = pending.radii[query], np.float32(-1), 0
+    in_rounds = count > 2 * k + 8 and judge.rows.width > 16
+    limit = covering(lows, count, k) if in_rounds else np.float32(math.inf)
     while done < radius:
-        listed = 0
-        for place in range(count):
-            chosen[listed] = place
-            listed += (lows[place] > done) & (lows[place] <= min(limit, radius))
-        if len(judge.order):
-            for place in chosen[:listed]:
-                slots[place] = judge.order[slots[place]]
-        for step in range(-_PREFETCHED_ROWS, listed):
-            if step + _PREFETCHED_ROWS < listed:
-                start = slots[chosen[step + _PREFETCHED_ROWS]] * row_bytes
-                for byte in range(start, start + min(row_bytes, 1024), 64):
-                    prefetch(judge.rows.data, byte)
-            if step < 0 or lows[chosen[step]] > radius:
-                continue
-            row = slots[chosen[step]]
-            apart = distance(judge.measure, queries, row_of_query, judge.rows, row)
-            verified += 1
-            if precedes(apart, row, best[0], best_rows[0]):
-                replace_worst(best, best_rows, k, apart, row)
-                radius = min(radius, np.float32(screen_radius(judge, best[0])))
-        done, limit = limit, np.float32(math.inf)
+        due, size = min(limit, radius), np.uint64(0)
+        for place in range(np.uint64(count)):
+            chosen[size] = slots[place]
+            size += np.uint64((lows[place] > done) & (lows[place] <= due))
+        for place in range(size):
+            rows[place] = chosen[place] = (
+                judge.order[np.uint32(chosen[place])] if len(judge.order) else chosen[place]
+            )
+        if size:
+            measure_rows(
+                judge.measure, queries, row_of_query, judge.rows, chosen[:size], np.int64(0), distances[:size]
+            )
+            keep_best(best, best_rows, pending.ranking, np.int64(size))
+            radius = min(radius, np.float32(screen_radius(judge, best[-1])))
+        done, limit, verified = limit, np.float32(math.inf), verified + np.int64(size)
     pending.radii[query], pending.counts[query] = radius, 0
     return verified

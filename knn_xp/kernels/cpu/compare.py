@@ -4,6 +4,7 @@ A panel stores word 0 of its 32 rows, then word 1, and so on, so one vector inst
 The loop is written as LLVM instructions, because no compiler finds the integer dot products by itself.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from knn_xp.metrics import LANES
 
 # As many queries as leave registers for the panel's words and a temporary.
 GROUP = 8 if VECTOR_BITS == 512 else 2
+# The most panels scored at once.
+TILE = 32
 
 _NATIVE = VECTOR_BITS // 32
 _WORDS, _FLOATS = ir.VectorType(I32, _NATIVE), ir.VectorType(F32, _NATIVE)
@@ -34,7 +37,7 @@ def _on_bytes(builder: Any, name: str, *words: Any) -> Any:
     return call(builder, name + ".{}", _BYTES, *(builder.bitcast(word, _BYTES) for word in words))
 
 
-def _dot_int16(builder: Any, sums: Any, row: Any, query: Any) -> Any:
+def dot_int16(builder: Any, sums: Any, row: Any, query: Any) -> Any:
     if HAS_VNNI:
         return call(builder, f"x86.avx512.vpdpwssd.{VECTOR_BITS}", _WORDS, sums, row, query)
     name = "x86.avx512.pmaddw.d.512" if VECTOR_BITS == 512 else "x86.avx2.pmadd.wd"
@@ -49,7 +52,7 @@ def _dot_int8(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
         return call(builder, f"x86.avx512.vpdpbusd.{VECTOR_BITS}", _WORDS, sums, *words)
     name = "x86.avx512.pmaddubs.w.512" if VECTOR_BITS == 512 else "x86.avx2.pmadd.ub.sw"
     pairs = call(builder, name, _SHORTS, *(builder.bitcast(word, _BYTES) for word in (unsigned, signed)))
-    return _dot_int16(builder, sums, pairs, _filled(_SHORTS, 1))
+    return dot_int16(builder, sums, pairs, _filled(_SHORTS, 1))
 
 
 def _each_byte(builder: Any, words: Any) -> list[Any]:
@@ -129,19 +132,19 @@ _COMPARISONS = {
 }
 if HAS_INTEGER_PRODUCTS:
     _COMPARISONS[formats.DOT_INT8] = _Comparison(_dot_int8, _WORDS, squared=True, from_product=True)
-    _COMPARISONS[formats.DOT_INT16] = _Comparison(_dot_int16, _WORDS, squared=True, from_product=True)
+    _COMPARISONS[formats.DOT_INT16] = _Comparison(dot_int16, _WORDS, squared=True, from_product=True)
 else:
     _COMPARISONS[formats.DOT_FLOAT32] = _Comparison(_dot_float32, _FLOATS, squared=True, from_product=True)
 
 
 @intrinsic
-def first_hit(typer: Any, sizes: Any, arrays: Any) -> Any:
-    """Return the first panel in which some query has a survivor, or ``last`` if none has.
+def score_panels(typer: Any, sizes: Any, arrays: Any) -> Any:
+    """Score up to 32 panels against a group of queries, and mark the panels in which a query has a survivor.
 
     ``sizes`` is (comparison, words, members, first, last), and ``arrays`` is (panel words, panel terms, query
-    words, query terms, reaches, group, scores, masks). ``group`` starts with ``members`` query numbers. A row
-    survives if its score is at most the query's reach plus the row's slack, squared for Euclidean scores. For the
-    panel returned, each member gets its 32 ``scores``, and a mask with a bit for each survivor.
+    words, query terms, reaches, group, scores, marks). ``group`` starts with ``members`` query numbers. A row
+    survives if its score is at most the query's reach plus the row's slack, squared for Euclidean scores. Then
+    bit ``panel - first`` is set in ``marks[member]``, and ``scores[member, panel - first]`` holds the 32 scores.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -150,7 +153,6 @@ def first_hit(typer: Any, sizes: Any, arrays: Any) -> Any:
             address(context, builder, kind, array, I32, I64(0))
             for kind, array in zip(arrays, cgutils.unpack_tuple(builder, values[1]), strict=True)
         ]
-        result = cgutils.alloca_once_value(builder, last)
         done = builder.append_basic_block("done")
         alone = builder.zext(builder.icmp_signed("==", members, I64(1)), I64)
         switch = builder.switch(builder.add(builder.mul(comparison, I64(2)), alone), done)
@@ -159,22 +161,21 @@ def first_hit(typer: Any, sizes: Any, arrays: Any) -> Any:
                 block = builder.append_basic_block()
                 switch.add_case(I64(2 * number + (group == 1)), block)
                 builder.position_at_end(block)
-                _PanelLoop(builder, number, words, pointers).build(group, members, first, last, result, done)
+                _PanelLoop(builder, number, words, pointers).build(group, members, first, last)
                 builder.branch(done)
         builder.position_at_end(done)
-        return builder.load(result)
 
-    return types.int64(types.UniTuple(types.int64, 5), arrays), generate
+    return types.void(types.UniTuple(types.int64, 5), arrays), generate
 
 
 class _PanelLoop:
-    """Writes the loop of `first_hit` for one comparison."""
+    """Writes the loop of `score_panels` for one comparison."""
 
     def __init__(self, builder: Any, number: int, words: Any, pointers: list[Any]) -> None:
         self.builder, self.number, self.words = builder, number, words
         self.comparison = _COMPARISONS[number]
         self.panel_words, self.panel_terms, self.query_words, self.query_terms = pointers[:4]
-        self.reaches, self.group, self.scores, self.masks = pointers[4:]
+        self.reaches, self.group, self.scores, self.marks = pointers[4:]
 
     def at(self, pointer: Any, kind: Any, index: Any, stride: Any, offset: Any = 0) -> Any:
         """Return a pointer to a ``kind`` at word ``index * stride + offset``."""
@@ -192,7 +193,7 @@ class _PanelLoop:
     def spread(self, value: Any) -> Any:
         return broadcast(self.builder, value, _NATIVE)
 
-    def build(self, group: int, members: Any, first: Any, last: Any, result: Any, done: Any) -> None:
+    def build(self, group: int, members: Any, first: Any, last: Any) -> None:
         builder, kind = self.builder, self.comparison.kind
         pieces = range(0, LANES, _NATIVE)
         # A short group is filled up with its first member.
@@ -223,19 +224,17 @@ class _PanelLoop:
                 ]
                 for query, row_sums in zip(queries, sums, strict=True)
             ]
-            # A margin's sign bit is set where the row is too far, so one AND over all of them finds any survivor.
-            too_far = _filled(_WORDS, -1)
-            for _, margin in (pair for pairs in judged for pair in pairs):
-                too_far = builder.and_(too_far, margin)
-            with builder.if_then(builder.icmp_signed("!=", self.survivors(too_far), I32(0)), likely=False):
+            # A margin's sign bit is set where the row is too far, so an AND over them finds any survivor.
+            too_far = [functools.reduce(builder.and_, (margin for _, margin in pairs)) for pairs in judged]
+            with builder.if_then(self.any_survivor(functools.reduce(builder.and_, too_far)), likely=False):
+                place = builder.sub(panel, first)
                 for member, pairs in enumerate(judged):
-                    mask = I32(0)
-                    for piece, (score, margin) in zip(pieces, pairs, strict=True):
-                        builder.store(score, self.at(self.scores, _FLOATS, member, LANES, piece), align=4)
-                        mask = builder.or_(mask, builder.shl(self.survivors(margin), I32(piece)))
-                    builder.store(mask, self.at(self.masks, I32, member, 1))
-                builder.store(panel, result)
-                builder.branch(done)
+                    scores = self.at(self.scores, F32, member, TILE * LANES)
+                    for piece, (score, _) in zip(pieces, pairs, strict=True):
+                        builder.store(score, self.at(scores, _FLOATS, place, LANES, piece), align=4)
+                    marks = self.at(self.marks, I64, member, 2)
+                    mark = builder.shl(builder.zext(self.any_survivor(too_far[member]), I64), place)
+                    builder.store(builder.or_(builder.load(marks), mark), marks)
 
     def start(self, query: Any) -> Any:
         if self.number != formats.DOT_INT8:
@@ -267,6 +266,8 @@ class _PanelLoop:
             return score, builder.bitcast(_multiply_add(builder, reach, reach, builder.fneg(score)), _WORDS)
         return score, builder.bitcast(builder.fsub(reach, score), _WORDS)
 
-    def survivors(self, margins: Any) -> Any:
-        close = self.builder.icmp_signed(">=", margins, _WORDS(None))
-        return self.builder.zext(self.builder.bitcast(close, ir.IntType(_NATIVE)), I32)
+    def any_survivor(self, margins: Any) -> Any:
+        close = self.builder.bitcast(
+            self.builder.icmp_signed(">=", margins, _WORDS(None)), ir.IntType(_NATIVE)
+        )
+        return self.builder.icmp_unsigned("!=", close, close.type(0))

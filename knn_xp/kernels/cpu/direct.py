@@ -4,14 +4,34 @@ import math
 
 import numpy as np
 
-from knn_xp.compat import HOST
-from knn_xp.kernels.cpu.distance import Matrix, Measure, as_matrix, copied_bytes, distance, measure_of
-from knn_xp.kernels.cpu.heap import precedes, replace_worst, sort_heap
+from knn_xp.kernels.cpu.distance import Matrix, Measure, as_matrix, copied_bytes, measure_of, measure_rows
 from knn_xp.kernels.cpu.jit import inline, kernel
-from knn_xp.metrics import Metric
+from knn_xp.kernels.cpu.ranking import (
+    RANKING_ROWS,
+    clear,
+    covering,
+    fold_minimum,
+    keep_best,
+    listed,
+    minima_for,
+)
+from knn_xp.kernels.cpu.vectors import (
+    absolute,
+    cast,
+    lanes_above,
+    larger_size,
+    largest_size,
+    load,
+    lowest_bit,
+    splat,
+)
+from knn_xp.metrics import LANES, Metric
 from knn_xp.search.plan import Plan, Setting, share_work
 from knn_xp.search.prepare import require_finite
-from knn_xp.search.select import Neighbours, no_neighbours
+from knn_xp.search.select import Neighbours
+
+# Queries that share each trip of the rows from memory.
+_TOGETHER = 8
 
 
 class DirectKernel:
@@ -32,17 +52,38 @@ class DirectKernel:
 
     def tiling(self, queries: int, k: int) -> tuple[int, int]:
         rows, width = self._rows.shape
-        return share_work(queries, rows * (4 + width / 8) + 60 * k, 16 * width + 96 * k, 8, self._resources)
+        work = direct_work(rows, width, k)
+        return share_work(queries, work, 16 * width + 256 * k, _TOGETHER, self._resources)
 
     def arrange(self, queries: np.ndarray) -> None:
         return None
 
     def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
-        best = no_neighbours(HOST, len(queries), k)
-        first, last = (len(self._rows) * edge // part[1] for edge in (part[0], part[0] + 1))
-        if not _nearest(self._measure, as_matrix(queries), self._matrix, first, last, radii, *best):
+        first, last = len(self._rows) * part[0] // part[1], len(self._rows) * (part[0] + 1) // part[1]
+        best, finite = nearest_directly(
+            self._measure, as_matrix(queries), self._matrix, first, last, radii, k
+        )
+        if not finite:
             require_finite(self._rows)
         return best
+
+
+def direct_work(rows: int, width: int, k: int) -> float:
+    """Return roughly the nanoseconds that one query takes."""
+    return rows * (1.5 + width / 16) + 20 * k + 100
+
+
+def nearest_directly(
+    measure: Measure, queries: Matrix, rows: Matrix, first: int, last: int, radii: np.ndarray, k: int
+) -> tuple[Neighbours, bool]:
+    """Return the nearest of rows ``first`` to ``last``, and whether every distance was finite."""
+    count = len(radii)
+    best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
+    tile = -(-max(1, min(last - first, max(2048, 4 * k))) // LANES) * LANES
+    # One allocation is measurably faster on small jobs than one for each use.
+    scratch = np.empty((RANKING_ROWS + 1 + min(count, _TOGETHER), tile))
+    # Named tuples take Numba longer to recognise than a small search takes.
+    return best, _nearest(*measure, *queries, *rows, first, last, radii, *best, scratch)
 
 
 def distance_matrix(metric: Metric, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -60,35 +101,94 @@ def _cached_rows(rows: Matrix) -> int:
 @kernel
 def _fill(measure: Measure, left: Matrix, right: Matrix, distances: np.ndarray) -> None:
     count, tile = distances.shape[1], _cached_rows(right)
+    unlisted = distances.reshape(-1)[:0].view(np.int32)
     for start in range(0, count, tile):
         for i in range(len(distances)):
-            for j in range(start, min(start + tile, count)):
-                distances[i, j] = distance(measure, left, i, right, j)
+            measure_rows(measure, left, i, right, unlisted, start, distances[i, start : start + tile])
 
 
 @kernel
 def _nearest(
-    measure: Measure,
-    queries: Matrix,
-    rows: Matrix,
+    metric: int,
+    norm: int,
+    query_data: np.ndarray,
+    query_size: int,
+    width: int,
+    row_data: np.ndarray,
+    row_size: int,
+    _: int,
     first: int,
     last: int,
     radii: np.ndarray,
     distances: np.ndarray,
     indices: np.ndarray,
+    scratch: np.ndarray,
 ) -> bool:
-    """Fill in the nearest of rows ``first`` to ``last``, and tell whether every distance was finite."""
-    (count, k), tile, finite = distances.shape, _cached_rows(rows), True
-    for start in range(first, last, tile):
-        for query in range(count):
-            best, best_rows = distances[query], indices[query]
-            radius = min(radii[query], best[0])
-            for row in range(start, min(start + tile, last)):
-                apart = distance(measure, queries, query, rows, row)
-                finite &= apart < math.inf
-                if apart <= radius and precedes(apart, row, best[0], best_rows[0]):
-                    replace_worst(best, best_rows, k, apart, row)
-                    radius = min(radius, best[0])
-    for query in range(count):
-        sort_heap(distances[query], indices[query])
+    measure, queries, rows = (
+        Measure(metric, norm),
+        Matrix(query_data, query_size, width),
+        Matrix(row_data, row_size, width),
+    )
+    ranking, minima, measured = (
+        scratch[:RANKING_ROWS],
+        scratch[RANKING_ROWS].view(np.float32),
+        scratch[RANKING_ROWS + 1 :],
+    )
+    unlisted, tile, cached, finite = minima[:0].view(np.int32), scratch.shape[1], _cached_rows(rows), True
+    for base in range(0, len(radii), len(measured)):
+        members = range(base, min(base + len(measured), len(radii)))
+        for query in members:
+            clear(distances[query], indices[query])
+        for start in range(first, last, tile):
+            count = min(tile, last - start)
+            for done in range(0, count, cached):
+                for query in members:
+                    piece = measured[query - base, done : min(done + cached, count)]
+                    measure_rows(measure, queries, query, rows, unlisted, start + done, piece)
+            for query in members:
+                best, best_rows = distances[query], indices[query]
+                found, largest = _shortlist(
+                    measured[query - base],
+                    count,
+                    start,
+                    min(radii[query], best[-1]),
+                    len(best),
+                    minima,
+                    ranking,
+                )
+                keep_best(best, best_rows, ranking, found)
+                finite &= largest < math.inf
     return finite
+
+
+@inline
+def _shortlist(
+    measured: np.ndarray,
+    count: int,
+    first: int,
+    radius: float,
+    k: int,
+    minima: np.ndarray,
+    ranking: np.ndarray,
+) -> tuple[int, float]:
+    """List for ranking the rows that could be among the ``k`` nearest. Return how many, and the largest distance."""
+    # Rounding to float32 keeps distances in order, so it can only lengthen the list.
+    limit, groups, whole = np.float32(radius), minima_for(k), count // LANES
+    if limit == math.inf and whole >= groups:
+        for place in range(whole):
+            fold_minimum(
+                minima, place, groups, cast(load(measured, np.float64, place * LANES, LANES), np.float32)
+            )
+        limit = covering(minima, groups * LANES, k)
+    distances, rows = listed(ranking)
+    found, sizes = np.uint64(0), splat(0, np.float64)
+    for start in range(0, count, LANES):
+        some = load(measured, np.float64, start, count - start)
+        sizes = larger_size(sizes, absolute(some))
+        close = ~lanes_above(cast(some, np.float32), limit) & ((1 << min(LANES, count - start)) - 1)
+        while close:
+            place = start + lowest_bit(close)
+            close &= close - 1
+            distances[found], rows[found] = measured[np.uint64(place)], first + place
+            found += np.uint64(1)
+    return np.int64(found), largest_size(sizes)

@@ -1,4 +1,4 @@
-"""The deciding distance of ``knn_xp.metrics``, operation for operation, for one pair of rows."""
+"""The deciding distance of ``knn_xp.metrics``, operation for operation, from one row to many."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,13 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.kernels.cpu.jit import helper, inline
-from knn_xp.kernels.cpu.vectors import absolute, cast, larger_size, largest_size, load, nonzero, splat, total
+from knn_xp.kernels.cpu.vectors import (
+    absolute,
+    cast,
+    first_lanes,
+    larger_size,
+    largest_size,
+    load,
+    nonzero,
+    paired_squares,
+    prefetch,
+    splat,
+    total,
+)
 from knn_xp.metrics import LANES, NAMES, SAFE_SUMS, Metric
 
 _EUCLIDEAN, _COSINE, _HAMMING = (NAMES.index(name) for name in ("euclidean", "cosine", "hamming"))
 _LEAST_SAFE, _MOST_SAFE = SAFE_SUMS
 # Norms, as the orders 0 (a count of differences), 1 and 2, and this for the maximum.
 MAX_NORM = 3
+_FETCHED_AHEAD = 6
+_HELD = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
 
 class Measure(NamedTuple):
@@ -48,10 +62,11 @@ def copied_bytes(rows: np.ndarray) -> int:
 
 
 def as_matrix(rows: np.ndarray) -> Matrix:
-    rows = np.ascontiguousarray(rows, held_dtype(rows.dtype))
-    data = np.frombuffer(rows, np.uint8)
+    if rows.dtype not in _HELD or not rows.flags.c_contiguous:
+        with np.errstate(over="ignore"):
+            rows = np.ascontiguousarray(rows, held_dtype(rows.dtype))
     # Numba would compile again for writeable arrays.
-    data.setflags(write=False)
+    data = np.frombuffer(rows.data.toreadonly(), np.uint8)
     return Matrix(data, rows.itemsize, rows.shape[1])
 
 
@@ -84,29 +99,127 @@ def combine(norm: int, lanes: Any) -> Any:
 
 
 @inline
-def distance(measure: Measure, left: Matrix, i: int, right: Matrix, j: int) -> float:
-    """Return the deciding distance. Except for Hamming, it is not finite if either row is not."""
-    width, norm = left.width, measure.norm
-    if measure.metric == _COSINE:
-        return _cosine(left, i, right, j)  # type: ignore[no-any-return]
+def pair_sum(norm: int, left: Matrix, i: int, right: Matrix, j: int) -> float:
+    """Return the norm of the difference of two rows, or its square if that is Euclidean."""
+    width = left.width
     # Sums over bytes are exact in any order, and at this width they fit int32.
-    in_bytes = left.item_size + right.item_size == 2 and width <= 32768
-    if in_bytes:
+    if left.item_size + right.item_size == 2 and width <= 32768:
         counts = splat(0, np.int32)
+        squares = first_lanes(counts, 16)
         for column in range(0, width, LANES):
-            ours = cast(load(left.data, np.uint8, i * width + column, width - column), np.int32)
-            theirs = cast(load(right.data, np.uint8, j * width + column, width - column), np.int32)
-            counts = accumulate(norm, counts, ours - theirs)
-        result = float(combine(norm, counts))
+            ours = load(left.data, np.uint8, i * width + column, width - column)
+            theirs = load(right.data, np.uint8, j * width + column, width - column)
+            if norm == 2:
+                squares = squares + paired_squares(cast(ours, np.int16) - cast(theirs, np.int16))
+            else:
+                counts = accumulate(norm, counts, cast(ours, np.int32) - cast(theirs, np.int32))
+        return float(total(squares) if norm == 2 else combine(norm, counts))
+    lanes = splat(0, np.float64)
+    for column in range(0, width, LANES):
+        lanes = accumulate(norm, lanes, values(left, i, column) - values(right, j, column))
+    return combine(norm, lanes)  # type: ignore[no-any-return]
+
+
+@inline
+def _row_at(rows: Matrix, listed: np.ndarray, first: int, place: int) -> int:
+    """Return the row to measure next. Listed rows are scattered, so a later one is fetched meanwhile."""
+    if not len(listed):
+        return first + place
+    _fetch(rows, listed[min(place + _FETCHED_AHEAD, len(listed) - 1)])
+    return listed[place]  # type: ignore[no-any-return]
+
+
+@inline
+def _fetch(rows: Matrix, row: int) -> None:
+    size = rows.width * rows.item_size
+    for byte in range(0, min(size, 1024), 64):
+        prefetch(rows.data, row * size + byte)
+
+
+def _narrow_squares(lanes: int) -> Any:
+    """Make the Euclidean loop for rows of at most ``lanes`` columns. The lanes left out would only add zeros."""
+
+    @inline
+    def loop(left: Matrix, i: int, right: Matrix, listed: np.ndarray, first: int, sums: np.ndarray) -> None:
+        query = first_lanes(values(left, i, 0), lanes)
+        for place in range(len(sums)):
+            gaps = query - first_lanes(values(right, _row_at(right, listed, first, place), 0), lanes)
+            sums[place] = total(gaps * gaps)
+
+    return loop
+
+
+_squares_of_4, _squares_of_8, _squares_of_16 = map(_narrow_squares, (4, 8, 16))
+
+
+@inline
+def _squares(
+    size: int, left: Matrix, i: int, right: Matrix, listed: np.ndarray, first: int, sums: np.ndarray
+) -> bool:
+    """Run a Euclidean loop in which the item ``size`` is a constant, and tell whether there is one that fits."""
+    rows = Matrix(right.data, size, right.width)
+    if right.item_size != size:
+        return False
+    if rows.width <= 4:
+        _squares_of_4(left, i, rows, listed, first, sums)
+    elif rows.width <= 8:
+        _squares_of_8(left, i, rows, listed, first, sums)
+    elif rows.width <= 16:
+        _squares_of_16(left, i, rows, listed, first, sums)
+    elif left.item_size == size:
+        queries = Matrix(left.data, size, rows.width)
+        for place in range(len(sums)):
+            sums[place] = pair_sum(2, queries, i, rows, _row_at(rows, listed, first, place))
     else:
-        lanes = splat(0, np.float64)
-        for column in range(0, width, LANES):
-            lanes = accumulate(norm, lanes, values(left, i, column) - values(right, j, column))
-        result = combine(norm, lanes)
-    if measure.metric == _EUCLIDEAN:
-        safe = _LEAST_SAFE <= result <= _MOST_SAFE or max(left.item_size, right.item_size) < 8 and result == 0
-        return math.sqrt(result) if safe else _scaled_euclidean(left, i, right, j)
-    return result / width if measure.metric == _HAMMING else result
+        return False
+    return True
+
+
+@helper
+def measure_rows(
+    measure: Measure,
+    left: Matrix,
+    i: int,
+    right: Matrix,
+    listed: np.ndarray,
+    first: int,
+    distances: np.ndarray,
+) -> None:
+    """Fill in the deciding distances from one row to the ``listed`` rows, or if none are to those from ``first`` on.
+
+    Except for Hamming, a distance is not finite if either of its rows is not.
+    """
+    count, norm = len(distances), measure.norm
+    for place in range(min(len(listed), _FETCHED_AHEAD)):
+        _fetch(right, listed[place])
+    if measure.metric == _COSINE:
+        for place in range(count):
+            distances[place] = _cosine(left, i, right, _row_at(right, listed, first, place))
+        return
+    job = left, i, right, listed, first, distances
+    if norm != 2 or not (
+        _squares(np.int64(4), *job) or _squares(np.int64(8), *job) or _squares(np.int64(1), *job)
+    ):
+        for place in range(count):
+            distances[place] = pair_sum(norm, left, i, right, _row_at(right, listed, first, place))
+    if measure.metric == _HAMMING:
+        for place in range(count):
+            distances[place] /= left.width
+    elif measure.metric == _EUCLIDEAN:
+        # Below float64, only equal rows have a sum under the safe range, and rescaling leaves them at 0.
+        least = _LEAST_SAFE if max(left.item_size, right.item_size) == 8 else 0.0
+        unsafe = False
+        for place in range(count):
+            unsafe |= (distances[place] < least) | (distances[place] > _MOST_SAFE)
+        if not unsafe:
+            for place in range(count):
+                distances[place] = math.sqrt(distances[place])
+            return
+        for place in range(count):
+            if least <= distances[place] <= _MOST_SAFE:
+                distances[place] = math.sqrt(distances[place])
+            else:
+                distances[place] = _scaled_euclidean(left, i, right, _row_at(right, listed, first, place))
 
 
 @helper
@@ -136,7 +249,7 @@ def _divisor(rows: Matrix, row: int, squares: float) -> float:
     return largest if largest > 0 else 1.0
 
 
-@helper
+@inline
 def _cosine(left: Matrix, i: int, right: Matrix, j: int) -> float:
     left_divisor = right_divisor = 1.0
     for attempt in range(2):

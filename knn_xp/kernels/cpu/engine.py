@@ -1,5 +1,6 @@
 """What the CPU kernels offer the planner, at costs measured on AVX-512 and scaled to narrower vectors."""
 
+from knn_xp.kernels.cpu.copies import first_copies
 from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.formats import INT8_LEVELS
 from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, HAS_POPCOUNT, HAS_VNNI, VECTOR_BITS
@@ -32,9 +33,11 @@ COMPILED = Engine(
     _codes,
     setup=2.5e5,
     encode_row=Cost(20, 0.3 * _NARROWER),
-    direct_cost=Cost(4, 0.08 * _NARROWER),
+    direct_cost=Cost(1.5, 0.06 * _NARROWER),
     verify_cost=Cost(25, 0.14),
     most_axes=128,
+    first_copies=first_copies,
+    thin_row=Cost(12, 0.3),
     eagerness=2.5,
     bit_code=Code("bits", Cost(3 * _STEP, _STEP * (1.5 if HAS_POPCOUNT else 4) / 32), 1, 1 / 8),
     trees=Trees(Cost(30, 3), 0.6, lambda guide: 32 if guide.width <= 4 else 64 if guide.axes is None else 96),

@@ -6,7 +6,7 @@ import numpy as np
 
 from knn_xp.kernels.cpu import panels
 from knn_xp.kernels.cpu.direct import distance_matrix
-from knn_xp.kernels.cpu.distance import Matrix, Measure, as_matrix, distance, measure_of
+from knn_xp.kernels.cpu.distance import Matrix, Measure, as_matrix, measure_of, measure_rows
 from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, helper, kernel
 from knn_xp.metrics import LANES, Metric
 from knn_xp.pairwise.formula import Formula
@@ -105,11 +105,11 @@ def _finish(
 @helper
 def _redo(measure: Measure, left: Matrix, i: int, right: Matrix, distances: np.ndarray, count: int) -> bool:
     """Replace the ``count`` NaN distances of row ``i``, and tell whether all are finite."""
-    j = 0
+    j, unlisted = 0, distances[:0].view(np.int32)
     for _ in range(count):
         while distances[j] >= 0:
             j += 1
-        distances[j] = distance(measure, left, i, right, j)
+        measure_rows(measure, left, i, right, unlisted, j, distances[j : j + 1])
         if not distances[j] < math.inf:
             return False
     return True

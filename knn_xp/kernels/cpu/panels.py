@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from knn_xp.kernels.cpu.compare import _dot_int16
+from knn_xp.kernels.cpu.compare import dot_int16
 from knn_xp.kernels.cpu.distance import MAX_NORM, Matrix, values
 from knn_xp.kernels.cpu.jit import VECTOR_BITS, kernel
 from knn_xp.kernels.cpu.vectors import I64, address, broadcast, call, load, prefetch, splat, store, total
@@ -179,7 +179,7 @@ def _add_block(typer: Any, sizes: Any, left: Any, right: Any, sums: Any) -> Any:
                 )
             builder.store(result, place, align=8)
 
-        for number, advance in ({PRODUCTS: _dot_int16} if whole else _FLOAT_STEPS).items():
+        for number, advance in ({PRODUCTS: dot_int16} if whole else _FLOAT_STEPS).items():
             with (
                 builder.if_then(builder.icmp_signed("==", kind, I64(number))),
                 cgutils.for_range_slice(builder, I64(0), I64(LANES), I64(2 * lanes)) as (first, _),

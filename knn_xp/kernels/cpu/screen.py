@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from knn_xp.compat import HOST, slices
+from knn_xp.compat import slices
 from knn_xp.kernels.cpu.candidates import Judge, capacity, empty_pending
 from knn_xp.kernels.cpu.distance import as_matrix, copied_bytes, measure_of
 from knn_xp.kernels.cpu.encode import Codes, encode, projected, recode
-from knn_xp.kernels.cpu.formats import BELOW, FLOAT32, TOTAL, Format, format_of
+from knn_xp.kernels.cpu.formats import ABOVE, BELOW, FLOAT32, TOTAL, Format, format_of
 from knn_xp.kernels.cpu.jit import VECTOR_BITS, kernel
 from knn_xp.kernels.cpu.scan import Block, Panels, empty_scratch, search_block
 from knn_xp.kernels.cpu.tree import empty_tree, find_homes, grow
@@ -14,7 +14,7 @@ from knn_xp.metrics import LANES
 from knn_xp.resources import run
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.plan import NotPruning, Plan, Setting, share_work
-from knn_xp.search.select import Neighbours, no_neighbours
+from knn_xp.search.select import Neighbours
 
 # Queries that are walked together share each panel while it is in the cache.
 _WALKED_TOGETHER = 256
@@ -127,7 +127,8 @@ class CodeScreen:
         return np.sort(homes << 32 | np.arange(len(queries))) & 0xFFFFFFFF
 
     def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
-        count, best = len(queries), no_neighbours(HOST, len(queries), k)
+        count = len(queries)
+        best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
         codes, points, slack = self._encode(queries, unsigned=False)
         block = Block(as_matrix(queries), *codes, points, slack, *best)
         allowance = self._allowance * self._panels.rows * max(count, 32) + 16 * k * count
@@ -154,7 +155,7 @@ def _aligned(shape: tuple[int, int, int]) -> np.ndarray:
 
 @kernel
 def _pack(words: np.ndarray, terms: np.ndarray, rows: np.ndarray, panels: Panels, first_slot: int) -> None:
-    """Transpose the codes of ``rows`` into panels. The last row also fills any spare lanes."""
+    """Transpose the codes of ``rows`` into panels. Spare lanes repeat the last row, with no upper bound."""
     for place in range(-(-len(rows) // LANES) * LANES):
         row, slot = np.uint64(rows[min(place, len(rows) - 1)]), np.uint64(first_slot + place)
         panel, lane = slot // np.uint64(LANES), slot % np.uint64(LANES)
@@ -162,3 +163,5 @@ def _pack(words: np.ndarray, terms: np.ndarray, rows: np.ndarray, panels: Panels
             panels.words[panel, word, lane] = words[row, word]
         for term in range(TOTAL):
             panels.terms[panel, term, lane] = terms[row, term]
+        if place >= len(rows):
+            panels.terms[panel, ABOVE, lane] = np.inf

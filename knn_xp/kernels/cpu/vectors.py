@@ -13,21 +13,24 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from knn_xp.kernels.cpu.jit import VECTOR_BITS
 from knn_xp.metrics import LANES
 
 I1, I8, I16, I32, I64, F32 = (*(ir.IntType(bits) for bits in (1, 8, 16, 32, 64)), ir.FloatType())
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+        super().__init__(
+            manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes)
+        )
 
 
 def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -58,7 +61,7 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, element: An
     return builder.gep(builder.bitcast(data, element.as_pointer()), [position])
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
+def _lanes_below(builder: Any, count: Any) -> Any:
     numbers = ir.Constant(ir.VectorType(I32, LANES), list(range(LANES)))
     return builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32)))
 
@@ -69,7 +72,7 @@ def _is_float(vector: Any) -> bool:
 
 @intrinsic
 def load(typer: Any, array: Any, dtype: Any, position: Any, count: Any) -> Any:
-    """Read up to 32 elements. Lanes from ``count`` on are zero, and their memory is not touched."""
+    """Read up to 32 elements. Lanes from ``count`` on are zero, and nothing past the array's end is touched."""
     result = Vector(dtype.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -82,8 +85,18 @@ def load(typer: Any, array: Any, dtype: Any, position: Any, count: Any) -> Any:
             with whole:
                 builder.store(builder.load(start, align=1), loaded)
             with partial:
-                name, lanes = f"masked.load.{_suffix(kind)}.p0", _first_lanes(builder, values[3])
-                builder.store(call(builder, name, kind, start, I32(1), lanes, kind(None)), loaded)
+                lanes, room = _lanes_below(builder, values[3]), I1(0)
+                if VECTOR_BITS < 512:
+                    # Only AVX-512 masks loads cheaply. Elsewhere it is faster to read too much and clear it.
+                    held = context.make_array(array)(context, builder, values[0])
+                    end = builder.mul(builder.add(values[2], I64(LANES)), I64(result.dtype.bitwidth // 8))
+                    room = builder.icmp_signed("<=", end, builder.mul(held.nitems, held.itemsize))
+                with builder.if_else(room, likely=True) as (inside, at_the_end):
+                    with inside:
+                        builder.store(builder.select(lanes, builder.load(start, align=1), kind(None)), loaded)
+                    with at_the_end:
+                        name = f"masked.load.{_suffix(kind)}.p0"
+                        builder.store(call(builder, name, kind, start, I32(1), lanes, kind(None)), loaded)
         return builder.load(loaded)
 
     return result(array, dtype, types.int64, types.int64), generate
@@ -91,7 +104,7 @@ def load(typer: Any, array: Any, dtype: Any, position: Any, count: Any) -> Any:
 
 @intrinsic
 def store(typer: Any, array: Any, position: Any, vector: Any) -> Any:
-    """Write all 32 lanes."""
+    """Write all the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         kind = values[2].type
@@ -125,7 +138,7 @@ def cast(typer: Any, vector: Any, dtype: Any) -> Any:
     wider = target.bitwidth > source.bitwidth
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, kind = values[0], context.get_value_type(Vector(target))
+        value, kind = values[0], context.get_value_type(signature.return_type)
         if isinstance(source, types.Float) and isinstance(target, types.Float):
             return (builder.fpext if wider else builder.fptrunc)(value, kind)
         if isinstance(source, types.Float):
@@ -134,7 +147,7 @@ def cast(typer: Any, vector: Any, dtype: Any) -> Any:
             return builder.uitofp(value, kind)
         return (builder.zext if wider else builder.trunc)(value, kind)
 
-    return Vector(target)(vector, dtype), generate
+    return Vector(target, vector.lanes)(vector, dtype), generate
 
 
 def _lanewise(build: Callable[..., Any], arity: int) -> Any:
@@ -145,7 +158,9 @@ def _lanewise(build: Callable[..., Any], arity: int) -> Any:
 
     def binary(typer: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return build(builder, values[0], values[1] if right == left else broadcast(builder, values[1]))
+            return build(
+                builder, values[0], values[1] if right == left else broadcast(builder, values[1], left.lanes)
+            )
 
         return left(left, left if isinstance(right, Vector) else left.dtype), generate
 
@@ -173,7 +188,9 @@ def _absolute(builder: Any, vector: Any) -> Any:
 def _nonzero(builder: Any, vector: Any) -> Any:
     compare = builder.fcmp_unordered if _is_float(vector) else builder.icmp_signed
     zero = vector.type(None)
-    return builder.select(compare("!=", vector, zero), broadcast(builder, vector.type.element(1)), zero)
+    return builder.select(
+        compare("!=", vector, zero), broadcast(builder, vector.type.element(1), vector.type.count), zero
+    )
 
 
 def _larger_size(builder: Any, left: Any, right: Any) -> Any:
@@ -191,6 +208,7 @@ def _mirror(builder: Any, vector: Any) -> Any:
 absolute = _lanewise(_absolute, 1)
 nonzero = _lanewise(_nonzero, 1)
 rint = _lanewise(lambda builder, vector: call(builder, "rint.{}", vector.type, vector), 1)
+root = _lanewise(lambda builder, vector: call(builder, "sqrt.{}", vector.type, vector), 1)
 mirror = _lanewise(_mirror, 1)  # The first 16 lanes, then their negatives.
 minimum = _lanewise(_choosing("<"), 2)
 maximum = _lanewise(_choosing(">"), 2)
@@ -206,7 +224,7 @@ def _register(symbol: Callable[..., Any], name: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         (left, right), (kind, right_kind) = values, signature.args
         if right_kind != kind:
-            right = broadcast(builder, context.cast(builder, right, right_kind, kind.dtype))
+            right = broadcast(builder, context.cast(builder, right, right_kind, kind.dtype), kind.lanes)
         return _arithmetic(name)(builder, left, right)
 
 
@@ -214,6 +232,7 @@ _register(operator.add, "add")
 _register(operator.sub, "sub")
 _register(operator.mul, "mul")
 _register(operator.truediv, "div")
+_register(operator.and_, "and_")
 
 
 def _folding(combine: Callable[..., Any]) -> Any:
@@ -236,6 +255,28 @@ def _folding(combine: Callable[..., Any]) -> Any:
 
 total = _folding(_arithmetic("add"))
 largest_size = _folding(_larger_size)
+least = _folding(_choosing("<"))
+
+
+@intrinsic(prefer_literal=True)
+def first_lanes(typer: Any, vector: Any, count: Any) -> Any:
+    """Return a shorter vector, for rows that fit it. ``count`` must be a constant."""
+    lanes = range(count.literal_value)
+    return Vector(vector.dtype, len(lanes))(vector, count), lambda context, builder, _, values: pick(
+        builder, lanes, values[0]
+    )
+
+
+@intrinsic
+def paired_squares(typer: Any, vector: Any) -> Any:
+    """Square int16 lanes into int32 and add neighbours, which most processors do in one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = builder.sext(values[0], ir.VectorType(I32, LANES))
+        squares = builder.mul(wide, wide)
+        return builder.add(*(pick(builder, range(parity, LANES, 2), squares) for parity in (0, 1)))
+
+    return Vector(types.int32, LANES // 2)(vector), generate
 
 
 @intrinsic

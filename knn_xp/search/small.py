@@ -1,0 +1,49 @@
+"""A short cut for plain NumPy searches that take less time than building an index for them would."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from knn_xp.metrics import get_metric
+from knn_xp.search.engines import kernels_loaded
+from knn_xp.search.select import Neighbours, without_self
+
+# Nanoseconds, and values in either array. Beyond these, threads and screens begin to pay.
+_MOST_WORK = 2.5e5
+_MOST_VALUES = 1 << 20
+
+
+def search_small(X: Any, queries: Any, k: Any, metric: Any) -> Neighbours | None:
+    """Run the direct kernel, or return None to leave the job, and any fault in it, to `Index`."""
+    asked = X if queries is None else queries
+    if not (
+        type(X) is type(asked) is np.ndarray and type(k) is int and type(metric) is str and kernels_loaded()
+    ):
+        return None
+    if not (X.ndim == asked.ndim == 2 and X.dtype.kind in "biuf" and asked.dtype.kind in "biuf"):
+        return None
+    (rows, width), wanted = X.shape, k + (queries is None)
+    if not (0 < k <= wanted <= rows and asked.shape[1] == width and 0 < asked.size <= _MOST_VALUES >= X.size):
+        return None
+    direct, measure = _kernel(metric)
+    if measure is None or len(asked) * direct.direct_work(rows, width, k) > _MOST_WORK:
+        return None
+    radii = np.empty(len(asked))
+    radii.fill(math.inf)
+    found, finite = direct.nearest_directly(
+        measure, direct.as_matrix(asked), direct.as_matrix(X), 0, rows, radii, wanted
+    )
+    if not finite:
+        return None
+    return found if queries is not None else without_self(found, np.arange(rows))
+
+
+@functools.cache
+def _kernel(name: str) -> tuple[Any, Any]:
+    from knn_xp.kernels.cpu import direct
+
+    metric = get_metric(name)
+    # A Hamming distance does not show that a value was NaN.
+    return direct, None if metric.name == "hamming" else direct.measure_of(metric)
