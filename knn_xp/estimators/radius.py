@@ -15,6 +15,8 @@ from knn_xp.estimators.matrix import MatrixIndex
 from knn_xp.estimators.supervised import Count, Supervised, cast_votes
 from knn_xp.estimators.training import Searcher
 from knn_xp.inputs import as_array
+from knn_xp.metrics import Metric
+from knn_xp.search.engines import wants_kernels
 from knn_xp.search.index import Index, Queries
 from knn_xp.search.radius import Within
 from knn_xp.search.select import no_neighbours
@@ -77,7 +79,7 @@ class ByRadius(Base, RadiusNeighborsMixin):
                 stop = min(start + min(size, most), count)
                 own_radii = radii[start:stop] if radii.ndim else radii
                 some = to_host(queries.rows[start:stop, ...])
-                found = _search(searcher.index, some, float(own_radii.max()), nearest_first)
+                found = _search(searcher.index, some, float(own_radii.max()), nearest_first, self.engine)
                 size = max(1, min(64 * size, pairs * len(some) // (len(found.indices) + len(some))))
                 if radii.ndim:
                     found = ragged.only(found, found.distances <= ragged.per_pair(found, own_radii))
@@ -124,20 +126,30 @@ class VotingByRadius(ByRadius, Supervised):
         """Fill in the answers of the queries that have no neighbour, which are zero so far."""
 
 
-def _search(index: Index | MatrixIndex, queries: np.ndarray, radius: float, nearest_first: bool) -> Within:
+def _search(
+    index: Index | MatrixIndex, queries: np.ndarray, radius: float, nearest_first: bool, engine: str
+) -> Within:
     """Return the rows within ``radius``, in the order of (distance, row number) or else of row number."""
     rows = index.rows
     if isinstance(index, MatrixIndex):
         found = index.within(queries, radius)
     elif isinstance(rows, np.ndarray) and len(queries) * rows.size <= _SMALL_JOB:
-        # With the columns outermost in memory, NumPy's loops are long ones however narrow the rows are.
-        left, right = np.asfortranarray(queries)[:, None], np.asfortranarray(rows)
-        with np.errstate(all="ignore"):
-            found = ragged.within_matrix(index.setting.metric.distance(left, right), radius)
+        found = ragged.within_matrix(_all_distances(index.setting.metric, queries, rows, engine), radius)
     else:
         found = index.search_radius(queries, radius)
         return found if nearest_first else ragged.by_row(found, len(index))
     return ragged.by_distance(found) if nearest_first else found
+
+
+def _all_distances(metric: Metric, queries: np.ndarray, rows: np.ndarray, engine: str) -> np.ndarray:
+    """Return the very distances that a search reports, which `pairwise_distances` only comes close to."""
+    if metric.name != "minkowski" and wants_kernels(engine, len(queries) * rows.size):
+        from knn_xp.kernels.cpu.direct import distance_matrix
+
+        return distance_matrix(metric, queries, rows)
+    # With the columns outermost in memory, NumPy's loops are long ones however narrow the rows are.
+    with np.errstate(all="ignore"):
+        return metric.distance(np.asfortranarray(queries)[:, None], np.asfortranarray(rows))
 
 
 def _check_radii(radius: Any, queries: int) -> np.ndarray:

@@ -85,6 +85,17 @@ def test_radius_votes_with_very_uneven_counts():
     assert_array_equal(*predicted)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "hamming"])
+@pytest.mark.parametrize("dtype", ["u1", "f2", ">f8"])
+def test_radius_answers_do_not_depend_on_the_size_of_the_job(engine, metric, dtype):
+    X = (np.random.default_rng(2).integers(0, 30, (200, 40)) / 7).astype(dtype)
+    model = kx.NearestNeighbors(metric=metric, engine=engine).fit(X)
+    radius = model.kneighbors(X[:1], 20)[0].max()
+    few, many = (model.radius_neighbors(queries, radius, sort_results=True) for queries in (X[:3], X))
+    assert len(few[0][0]) >= 20
+    np.testing.assert_equal([list(part) for part in few], [list(part[:3]) for part in many])
+
+
 def test_radius_votes_keep_to_the_memory_limit():
     X = np.random.default_rng(1).random((1500, 2))
     model = kx.RadiusNeighborsRegressor(np.inf, memory_limit="8MiB", engine="portable").fit(X, X[:, 0])
