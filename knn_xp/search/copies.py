@@ -13,7 +13,7 @@ def mixture(width: int) -> np.ndarray:
     return np.cos(np.arange(1.0, width + 1) ** 2) * 2.0**28
 
 
-def row_hashes(points: Array) -> Array:
+def _row_hashes(points: Array) -> Array:
     """Return 31-bit numbers that are nearly always equal for equal centred points, and seldom otherwise."""
     xp = namespace(points)
     mixed = matmul(points, move(mixture(points.shape[1]), place_of(points)))
@@ -30,7 +30,7 @@ def first_copies(rows: Array, copies: int, embedding: Embedding, resources: Reso
     keys = place.arange(count)
 
     def add_hashes(block: slice) -> None:
-        keys[block] += row_hashes(embedding.centred(rows[block, ...])) << 32
+        keys[block] += _row_hashes(embedding.centred(rows[block, ...])) << 32
 
     run(add_hashes, slices(count, size), resources.threads)
     order = xp.sort(keys, stable=False) & (2**32 - 1)

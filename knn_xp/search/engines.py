@@ -8,12 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from knn_xp.compat import HOST, Array, item_size
+from knn_xp.compat import HOST, item_size
 from knn_xp.metrics import Metric
-from knn_xp.resources import Resources
 from knn_xp.search.copies import first_copies
 from knn_xp.search.embedding import Embedding
-from knn_xp.search.plan import Screen
+from knn_xp.search.plan import FindCopies, Screen
 from knn_xp.search.portable import DirectScreen, ProductScreen
 from knn_xp.search.prepare import Training
 from knn_xp.search.survey import Survey
@@ -63,7 +62,7 @@ class Engine:
     most_axes: int
     # Bringing a byte from memory, which the queries of one batch share.
     byte_cost: float = 0.015
-    first_copies: Callable[[Array, int, Embedding, Resources], Array] = first_copies
+    first_copies: FindCopies = first_copies
     thin_row: Cost = Cost(60, 3)
     eagerness: float = 1.3
     bit_code: Code | None = None

@@ -48,13 +48,21 @@ class Options:
         self._budget = (rows * engine.encode_row(width) + job.queries * query) / 12
         memory = training.setting.resources.for_batch / (24 * width + 1024)
         sampled = min(SAMPLE_ROWS, rows, int(min(memory, (self._budget - 1e5) / (6 * width + 300))))
-        self._survey = survey = Survey(training, sampled)
+        self._survey = survey = Survey(training, sampled, engine.first_copies)
         self._narrow = stored > 1 and width >= 32 and job.queries * job.k > rows / 2 and survey.holds_bytes
         self._verify = engine.verify_pair(width, 1 if self._narrow else stored)
         self._surveyed = sampled >= 96
-        wasted = job.queries * (survey.copies - 2 * job.k) * self._verify if self._surveyed else 0
-        self._copies = job.k if wasted > rows * engine.thin_row(width) else None
-        self._rows = min(rows, int(survey.distinct_rows * job.k)) if self._copies else rows
+        self._rows, self._copies = rows, None
+        # A few queries on wide rows cannot repay even the look for repeated ones.
+        if (
+            job.queries * query > 3e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
+            and survey.copies > job.k
+        ):
+            thinned = min(rows, int(survey.distinct_rows * job.k))
+            ties = (survey.copies - job.k) * (self._verify + 20)
+            spared = (rows - thinned) * (engine.encode_row(width) + job.queries * self._codes[0].pair(width))
+            if job.queries * ties + spared > rows * engine.thin_row(width):
+                self._rows, self._copies = thinned, job.k
         self._guide: Embedding | None = None
 
     def cost(self, option: Option) -> float:
@@ -74,16 +82,15 @@ class Options:
         return self._option(code, self._survey.as_bits, self._job.k)
 
     def over_all_columns(self) -> list[Option]:
-        survey, k = self._survey, self._job.k
-        measured = self._surveyed and survey.measurable
-        return [
-            self._option(
-                code,
-                code.embedding(survey),
-                1.5 * survey.survivors_of_rounding(k, code.levels) if measured else k,
-            )
-            for code in self._codes
-        ]
+        survey, k, options = self._survey, self._job.k, []
+        for code in self._codes:
+            if self._surveyed and survey.measurable:
+                survivors = 1.5 * survey.survivors_of_rounding(k, code.levels)
+            else:
+                # As for Gaussian rows, whose distances crowd together more tightly than most.
+                survivors = min(self._rows, k * math.exp(min(20.0, 6 * math.sqrt(self._width) / code.levels)))
+            options.append(self._option(code, code.embedding(survey), survivors))
+        return options
 
     def projected(self) -> list[Option]:
         """Return projections of several widths, if the rows have structure that principal axes could catch."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from knn_xp.compat import Array
 from knn_xp.dispatch import Backend
@@ -32,11 +32,15 @@ class Setting(NamedTuple):
     resources: Resources
 
 
+# See `knn_xp.search.copies.first_copies`.
+FindCopies: TypeAlias = Callable[[Array, int, Embedding, Resources], Array]
+
+
 class Copies(NamedTuple):
     """How many copies of a row to keep, which suits any k up to that, and the function that finds them."""
 
     kept: int
-    find: Callable[[Array, int, Embedding, Resources], Array]
+    find: FindCopies
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 
 from knn_xp.compat import move, place_of, take_rows, to_host
 from knn_xp.metrics import unit_rows
-from knn_xp.search.copies import row_hashes
 from knn_xp.search.embedding import Embedding, contracted
+from knn_xp.search.plan import FindCopies
 from knn_xp.search.prepare import Training, require_finite
 
 _FEW_ROWS = 32
@@ -23,10 +23,11 @@ class Survey:
     ``size`` rows are sampled for the costlier ones.
     """
 
-    def __init__(self, training: Training, size: int) -> None:
-        self._training = training
+    def __init__(self, training: Training, size: int, find_copies: FindCopies) -> None:
+        self._training, self._find_copies = training, find_copies
         self._count, self._width = training.rows.shape
         self._size = min(size, self._count)
+        self._most = max(1, training.setting.resources.for_batch // (32 * self._width))
         self._unit = training.setting.metric.name == "cosine"
 
     def _sample(self, size: int) -> np.ndarray:
@@ -44,8 +45,7 @@ class Survey:
 
     @cached_property
     def _few(self) -> np.ndarray:
-        most = self._training.setting.resources.for_batch // (32 * self._width)
-        return self._sample(min(most, max(_FEW_ROWS, 1024 // self._width)) or 1)
+        return self._sample(min(self._most, max(_FEW_ROWS, 256 // self._width)))
 
     @cached_property
     def _extremes(self) -> tuple[float, float]:
@@ -89,39 +89,49 @@ class Survey:
         typical = float(sizes[len(sizes) * 3 // 4] or sizes[-1] or 1.0)
         return Embedding(centre, _within_limits(1 / typical), self._unit)
 
-    @cached_property
-    def _rows(self) -> np.ndarray:
-        return self._sample(self._size)
-
-    @cached_property
-    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """The points of the sample's distinct rows, and how often each occurs."""
-        points = self.embedding.centred(self._rows)
-        _, first, counts = np.unique(row_hashes(points), return_index=True, return_counts=True)
-        if len(first) < len(points):
-            points = points[np.sort(first)]
-        return points.astype(np.float32) if self._width > 16 else points, counts
-
-    @property
-    def copies(self) -> float:
-        """How many other copies a typical row has."""
-        counts = self._distinct[1]
-        return float((counts * (counts - 1)).sum() / self._size * self._count / self._size)
+    def _first_copies(self, rows: np.ndarray, copies: int) -> np.ndarray:
+        return np.asarray(
+            self._find_copies(
+                rows, copies, self.embedding, self._training.setting.resources._replace(threads=1)
+            )
+        )
 
     @property
     def distinct_rows(self) -> float:
-        """Roughly how many distinct rows there are. Those seen only once stand for the unseen."""
-        counts = self._distinct[1]
-        return float(len(counts) + (counts == 1).sum() * (self._count / self._size - 1))
+        """Roughly how many distinct rows there are. Those seen only once in a sample stand for the unseen."""
+        return self._repeats[0]
+
+    @property
+    def copies(self) -> float:
+        """Roughly how many other copies a typical row has."""
+        return self._repeats[1]
+
+    @cached_property
+    def _repeats(self) -> tuple[float, float]:
+        # By the birthday effect, a sample this small shows rows that have more than a few copies.
+        rows = self._sample(min(self._most, 2 * math.isqrt(self._count)))
+        size, distinct = len(rows), len(self._first_copies(rows, 1))
+        if distinct == size:
+            return self._count, 0.0
+        once = 2 * distinct - len(self._first_copies(rows, 2))
+        pairs = (size - once) * ((size - once) / (distinct - once) - 1)
+        return distinct + once * (self._count / size - 1), pairs * self._count / size**2
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        """The points of a sample's distinct rows."""
+        rows = self._sample(self._size)
+        points = self.embedding.centred(rows[self._first_copies(rows, 1)] if self.copies else rows)
+        return points.astype(np.float32) if self._width > 16 else points
 
     @cached_property
     def _distances(self) -> np.ndarray:
         """Distances from a few sampled rows to the other sampled rows, nearest first."""
-        return np.sort(_probe_distances(self._distinct[0]), axis=1)
+        return np.sort(_probe_distances(self._points), axis=1)
 
     @property
     def measurable(self) -> bool:
-        return len(self._distinct[0]) >= 2 * _PROBES
+        return len(self._points) >= 2 * _PROBES
 
     @cached_property
     def contrast(self) -> float:
@@ -144,7 +154,7 @@ class Survey:
     def survivors_of_rounding(self, k: int, levels: float) -> float:
         """Estimate the rows that a query must verify when each point is rounded to +-``levels`` steps."""
         place, rank = self._rank(k)
-        step = _median(np.abs(self._distinct[0][:_PROBES]).max(axis=1)) / levels
+        step = _median(np.abs(self._points[:_PROBES]).max(axis=1)) / levels
         error = 2 * step * math.sqrt(self._width / 12)
         radii = self._distances[:, place]
         radius = _median(radii) * min(1.0, k / rank) ** (1 / self.dimension)
@@ -159,7 +169,7 @@ class Survey:
 
     def share_within(self, k: int, embedding: Embedding) -> float:
         """Return the share of rows whose projections are within the sample's estimate of the k-th distance."""
-        points, place = self._distinct[0], self._rank(k)[0]
+        points, place = self._points, self._rank(k)[0]
         if embedding.axes is not None:
             count = embedding.axes.shape[1]
             points = self._projected[:, :count]
@@ -174,25 +184,25 @@ class Survey:
 
     def find_axes(self, count: int) -> int:
         """Find up to ``count`` principal axes by subspace iteration, and return how many there are."""
-        points = self._distinct[0][_PROBES:].astype(np.float32)
+        points = self._points[_PROBES:].astype(np.float32)
         lengths = np.sqrt(np.vecdot(points, points))
         # Outliers would each claim an axis.
         points /= np.maximum(lengths, 3 * _median(lengths) + 1e-30)[:, None]
         axes = _orthonormal(points.T @ (points @ points[: count + 8].T))
         axes = _orthonormal(points.T @ (points @ axes))
         self._axes = contracted(axes[:, :count]) if axes.size else axes
-        self._projected = self._distinct[0].astype(np.float32, copy=False) @ self._axes
+        self._projected = self._points.astype(np.float32, copy=False) @ self._axes
         return int(self._axes.shape[1])
 
     def _remainders(self, count: int) -> np.ndarray:
-        points, projected = self._distinct[0], self._projected[:, :count]
+        points, projected = self._points, self._projected[:, :count]
         return np.sqrt(np.maximum(np.vecdot(points, points) - np.vecdot(projected, projected), 0))
 
     def projection(self, width: int, *, remainder: bool = True) -> Embedding:
         """Return the projection to ``width`` coordinates, the last being the remainder if that is worth having."""
         if remainder:
             # A short remainder is mostly rounding error.
-            lengths = np.linalg.vector_norm(self._distinct[0][: 4 * _PROBES], axis=1)
+            lengths = np.linalg.vector_norm(self._points[: 4 * _PROBES], axis=1)
             remainder = _median(self._remainders(width - 1)[: len(lengths)]) > 0.12 * _median(lengths)
         axes = np.ascontiguousarray(self._axes[:, : width - remainder])
         return replace(self.embedding, axes=axes, remainder=remainder)

@@ -8,8 +8,19 @@ import numpy as np
 from knn_xp.kernels.cpu.distance import Matrix, Measure, measure_rows
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, TOTAL, Format
 from knn_xp.kernels.cpu.jit import helper, inline
-from knn_xp.kernels.cpu.ranking import RANKING_ROWS, covering, fold_minimum, keep_best, listed, minima_for
-from knn_xp.kernels.cpu.vectors import count_bits, lanes_above, load, lowest_bit, maximum, root, store
+from knn_xp.kernels.cpu.ranking import RANKING_ROWS, covering, keep_best, listed, minima_for
+from knn_xp.kernels.cpu.vectors import (
+    count_bits,
+    lanes_above,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    root,
+    splat,
+    store,
+    where_less,
+)
 from knn_xp.metrics import LANES, Reach
 
 
@@ -88,26 +99,47 @@ def _lows(scored: Scored, place: int) -> Any:
 
 
 @inline
-def _highs(scored: Scored, place: int) -> Any:
-    form = scored.form
+def _highest_scores(scored: Scored, place: int) -> Any:
     scores = maximum(load(scored.scores, np.float32, place * LANES, LANES), 0)
-    scores = scores + _term(scored, place, OWN) * (3 * form.cancellation)
-    square = form.stretch * form.stretch
-    return ((root(scores) if form.norm == 2 else scores) + _term(scored, place, ABOVE)) * (
+    return scores + _term(scored, place, OWN) * (3 * scored.form.cancellation)
+
+
+@inline
+def _highs(scored: Scored, highest_scores: Any, slack: Any) -> Any:
+    square = scored.form.stretch * scored.form.stretch
+    return ((root(highest_scores) if scored.form.norm == 2 else highest_scores) + slack) * (
         square * square
     ) + scored.floor
 
 
 @inline
-def narrow_radius(pending: Pending, query: int, scored: Scored, marks: int, k: int) -> None:
-    """Where very many rows survive, first tighten the radius by their upper bounds, so that few need listing."""
+def narrow_radius(pending: Pending, query: int, scored: Scored, marks: int, k: int) -> int:
+    """Where very many rows survive, first tighten the radius by their upper bounds. Return the marks that stay."""
     marked, groups, minima = count_bits(marks), minima_for(k), pending.ranking[0].view(np.float32)
     crowded = pending.radii[query] == math.inf or marked > 2 * k + 4
-    if crowded and marked >= groups and scored.query_terms[ABOVE] < math.inf:
-        for seen in range(marked):
-            fold_minimum(minima, seen, groups, _highs(scored, lowest_bit(marks)))
-            marks &= marks - 1
-        pending.radii[query] = min(pending.radii[query], covering(minima, groups * LANES, k))
+    if not (crowded and marked >= groups and scored.query_terms[ABOVE] < math.inf):
+        return marks
+    left = marks
+    for group in range(groups):
+        # Each lane keeps the best scoring of its rows, so the 32 bounds belong to 32 different rows.
+        best = slack = splat(math.inf, np.float32)
+        for _ in range((marked + group) // groups if groups > 1 else marked):
+            place = lowest_bit(left)
+            left &= left - 1
+            scores = _highest_scores(scored, place)
+            best, slack = minimum(scores, best), where_less(scores, best, _term(scored, place, ABOVE), slack)
+        store(minima, group * LANES, _highs(scored, best, slack))
+    radius = pending.radii[query] = min(pending.radii[query], covering(minima, groups * LANES, k))
+    left, staying = marks, 0
+    for _ in range(marked):
+        place = lowest_bit(left)
+        left &= left - 1
+        reach = _term(scored, place, BELOW) + radius
+        excess = load(scored.scores, np.float32, place * LANES, LANES) - (
+            reach * reach if scored.form.norm == 2 else reach
+        )
+        staying |= (lanes_above(excess, 0) != 0xFFFFFFFF) << place
+    return staying
 
 
 @inline
@@ -123,7 +155,7 @@ def collect(pending: Pending, query: int, scored: Scored, marks: int, rows: int)
         # The whole panel's bounds go to the end of the list, and the survivors' then move up.
         end = count
         store(lows, end, panel_lows)
-        store(highs, end, _highs(scored, place))
+        store(highs, end, _highs(scored, _highest_scores(scored, place), _term(scored, place, ABOVE)))
         while close:
             lane = lowest_bit(close)
             close &= close - 1

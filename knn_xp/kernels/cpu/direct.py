@@ -10,7 +10,6 @@ from knn_xp.kernels.cpu.ranking import (
     RANKING_ROWS,
     clear,
     covering,
-    fold_minimum,
     keep_best,
     listed,
     minima_for,
@@ -23,7 +22,9 @@ from knn_xp.kernels.cpu.vectors import (
     largest_size,
     load,
     lowest_bit,
+    minimum,
     splat,
+    store,
 )
 from knn_xp.metrics import LANES, Metric
 from knn_xp.search.plan import Plan, Setting, share_work
@@ -175,10 +176,11 @@ def _shortlist(
     # Rounding to float32 keeps distances in order, so it can only lengthen the list.
     limit, groups, whole = np.float32(radius), minima_for(k), count // LANES
     if limit == math.inf and whole >= groups:
-        for place in range(whole):
-            fold_minimum(
-                minima, place, groups, cast(load(measured, np.float64, place * LANES, LANES), np.float32)
-            )
+        for group in range(groups):
+            lowest = splat(math.inf, np.float64)
+            for start in range(group * LANES, whole * LANES, groups * LANES):
+                lowest = minimum(load(measured, np.float64, start, LANES), lowest)
+            store(minima, group * LANES, cast(lowest, np.float32))
         limit = covering(minima, groups * LANES, k)
     distances, rows = listed(ranking)
     found, sizes = np.uint64(0), splat(0, np.float64)

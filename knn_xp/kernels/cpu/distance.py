@@ -82,6 +82,17 @@ def values(rows: Matrix, row: int, column: int) -> Any:
 
 
 @inline
+def fetch_ahead(rows: Matrix, row: int, column: int) -> None:
+    """Ask for the values that a pass over the rows will soon need. Busy loops outrun the processor's own guess."""
+    start = (row * rows.width + column) * rows.item_size + 4096
+    prefetch(rows.data, start)
+    prefetch(rows.data, start + 64)
+    if rows.item_size == 8:
+        prefetch(rows.data, start + 128)
+        prefetch(rows.data, start + 192)
+
+
+@inline
 def accumulate(norm: int, lanes: Any, gaps: Any) -> Any:
     if norm == 2:
         return lanes + gaps * gaps
@@ -124,6 +135,8 @@ def pair_sum(norm: int, left: Matrix, i: int, right: Matrix, j: int) -> float:
 def _row_at(rows: Matrix, listed: np.ndarray, first: int, place: int) -> int:
     """Return the row to measure next. Listed rows are scattered, so a later one is fetched meanwhile."""
     if not len(listed):
+        if 64 < rows.width * rows.item_size <= 1024:
+            _fetch(rows, first + place + 2 * _FETCHED_AHEAD)
         return first + place
     _fetch(rows, listed[min(place + _FETCHED_AHEAD, len(listed) - 1)])
     return listed[place]  # type: ignore[no-any-return]

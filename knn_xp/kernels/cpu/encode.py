@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import Matrix, accumulate, as_matrix, combine, values
+from knn_xp.kernels.cpu.distance import Matrix, accumulate, as_matrix, combine, fetch_ahead, values
 from knn_xp.kernels.cpu.formats import (
     ABOVE,
     BELOW,
@@ -82,10 +82,11 @@ def recode(points: Codes, form: Format, *, unsigned: bool) -> Codes:
 def _unprojected(rows: np.ndarray, embedding: Embedding, form: Format, unsigned: bool) -> Codes:
     count, width = rows.shape
     # Vectors are written whole, so each row spills into the next, and the last into this padding.
-    words = np.empty(count * form.words + LANES, np.int32)
-    terms, point = np.empty((count, TOTAL + 1), np.float32), np.empty(width + LANES, np.float32)
+    words, terms = np.empty(count * form.words + LANES, np.int32), np.empty((count, TOTAL + 1), np.float32)
+    points = np.empty((min(count, LANES, 1 + 4096 // width), -(-width // LANES) * LANES), np.float32)
     mapping = embedding.centre, embedding.scale, embedding.unit, embedding.low, embedding.high
-    if not _encode(as_matrix(rows), *mapping, form, INT8_LEVELS * unsigned, point, words, terms):
+    scratch = points, np.empty((4, LANES), np.float32)
+    if count and not _encode(as_matrix(rows), *mapping, form, INT8_LEVELS * unsigned, *scratch, words, terms):
         require_finite(rows)
     return Codes(words[:-LANES].reshape(count, form.words), terms)
 
@@ -100,51 +101,82 @@ def _encode(
     high: float,
     form: Format,
     offset: int,
-    point: np.ndarray,
+    points: np.ndarray,
+    figures: np.ndarray,
     words: np.ndarray,
     terms: np.ndarray,
 ) -> bool:
-    """Fill in ``words`` and ``terms``, and tell whether all the values were plainly finite."""
+    """Fill in ``words`` and ``terms``, and tell whether all the values were plainly finite.
+
+    Each step runs over a few rows before the next starts, so that the processor can overlap short rows.
+    """
     width, finite = rows.width, True
-    for row in range(len(terms)):
-        shrink, below, above = 1.0, 0.0, 0.0
-        if unit:
-            shrink, below, above = _to_unit_length(rows, row)
-        size_lanes = square_lanes = splat(0, np.float32)
-        for column in range(0, width, LANES):
-            exact = values(rows, row, column)
-            if unit:
-                exact = exact * shrink
-            rounded = cast((exact - load(centre, np.float64, column, width - column)) * scale, np.float32)
-            size_lanes = larger_size(size_lanes, absolute(rounded))
-            square_lanes = square_lanes + rounded * rounded
-            store(point, column, rounded)
-        size, squares = largest_size(size_lanes), total(square_lanes)
-        finite &= size < math.inf
-        if not size <= CLIP:
-            size, squares, above = np.float32(CLIP), _clip(point, width, -CLIP, CLIP), math.inf
-        # Rounding to float32, and each later operation, errs by 2**-24 of a coordinate at most.
-        length = math.sqrt(squares) * (math.sqrt(width) if form.norm == 1 else 1.0)
-        start, step, own, summed, lost = row * form.words, 1.0, float(squares), 0.0, 0.0
+    sizes, lengths, inverses, losses = figures[0], figures[1], figures[2], figures[3]
+    for first in range(0, len(terms), len(points)):
+        block = terms[first : first + len(points)]
+        for row, own in enumerate(block):
+            shrink, own[BELOW], own[ABOVE] = _to_unit_length(rows, first + row) if unit else (1.0, 0.0, 0.0)
+            sizes[row], own[OWN] = _to_point(rows, first + row, centre, scale, unit, shrink, points[row])
+        for row, own in enumerate(block):
+            if not sizes[row] <= CLIP:
+                finite &= sizes[row] < math.inf
+                sizes[row], own[OWN], own[ABOVE] = CLIP, _clip(points[row], width, -CLIP, CLIP), math.inf
+            lengths[row] = np.sqrt(own[OWN] * np.float32(width if form.norm == 1 else 1))
+            own[STEP], own[TOTAL], losses[row] = 1, 0, 0
         if form.code == FLOAT32:
-            for column in range(0, width, LANES):
-                store(words, start + column, load(point, np.float32, column, LANES))
+            for row in range(len(block)):
+                for column in range(0, width, LANES):
+                    store(words, (first + row) * width + column, load(points[row], np.float32, column, LANES))
         elif form.code <= UINT8:
-            own, lost, clipped = _to_unsigned(point, width, low, high, form, words, start)
-            if clipped:
-                length, above = high * (width if form.norm == 1 else math.sqrt(width)), math.inf
+            for row, own in enumerate(block):
+                start = (first + row) * form.words
+                own[OWN], losses[row], clipped = _to_unsigned(
+                    points[row], width, low, high, form, words, start
+                )
+                if clipped:
+                    lengths[row], own[ABOVE] = (
+                        high * (width if form.norm == 1 else math.sqrt(width)),
+                        math.inf,
+                    )
         else:
-            levels = INT8_LEVELS if form.code == INT8 else 32_000
-            step = np.float32(max(size / levels, length * form.stretch / _LONGEST_CODE, UNDERFLOW))
-            own, lost, summed = _to_signed(point, width, step, form, offset, words, start)
-        slack = (lost + 2.0**-21 * length + UNDERFLOW) * form.stretch**2
-        if form.norm == 0:
-            # Codes that differ come from values that differ. Only codes that lose nothing say the converse.
-            lossless = rows.item_size == 1 and scale >= 2.0**-8 and lost == 0
-            slack, above = 0.0, above if lossless else math.inf
-        terms[row, BELOW], terms[row, ABOVE] = slack + below, slack + above
-        terms[row, STEP], terms[row, OWN], terms[row, TOTAL] = step, own * (1 - form.cancellation), summed
+            by_size = np.float32(1 / (INT8_LEVELS if form.code == INT8 else 32_000))
+            by_length = np.float32(form.stretch / _LONGEST_CODE)
+            for row, own in enumerate(block):
+                own[STEP] = max(sizes[row] * by_size, lengths[row] * by_length, np.float32(UNDERFLOW))
+                inverses[row] = np.float32(1) / own[STEP]
+            for row, own in enumerate(block):
+                rounding, start = (own[STEP], inverses[row], offset), (first + row) * form.words
+                own[OWN], losses[row], own[TOTAL] = _to_signed(
+                    points[row], width, rounding, form, words, start
+                )
+        for row, own in enumerate(block):
+            lost = np.sqrt(losses[row]) if form.norm == 2 else losses[row]
+            # Rounding to float32, and each later operation, errs by 2**-24 of a coordinate at most.
+            slack = (lost + 2.0**-21 * lengths[row] + UNDERFLOW) * (form.stretch * form.stretch)
+            if form.norm == 0:
+                # Codes that differ come from values that differ. Only codes that lose nothing say the converse.
+                lossless = rows.item_size == 1 and scale >= 2.0**-8 and lost == 0
+                slack, own[ABOVE] = 0.0, own[ABOVE] if lossless else math.inf
+            own[BELOW], own[ABOVE] = own[BELOW] + slack, own[ABOVE] + slack
+            own[OWN] = (1 - form.cancellation) * own[OWN] * own[STEP] * own[STEP]
     return finite
+
+
+@inline
+def _to_point(
+    rows: Matrix, row: int, centre: np.ndarray, scale: float, unit: bool, shrink: float, point: np.ndarray
+) -> tuple[np.float32, np.float32]:
+    """Write a row's float32 point, and return its largest size and its squared length."""
+    sizes = squares = splat(0, np.float32)
+    for column in range(0, rows.width, LANES):
+        fetch_ahead(rows, row, column)
+        exact = values(rows, row, column)
+        if unit:
+            exact = exact * shrink
+        rounded = cast((exact - load(centre, np.float64, column, rows.width - column)) * scale, np.float32)
+        sizes, squares = larger_size(sizes, absolute(rounded)), squares + rounded * rounded
+        store(point, column, rounded)
+    return largest_size(sizes), total(squares)
 
 
 @inline
@@ -175,7 +207,7 @@ def _clip(point: np.ndarray, width: int, low: float, high: float) -> np.float32:
 def _to_unsigned(
     point: np.ndarray, width: int, low: float, high: float, form: Format, words: np.ndarray, start: int
 ) -> tuple[float, float, bool]:
-    """Write bits or bytes. Return their sum, the norm of the rounding, and whether any value was clipped."""
+    """Write bits or bytes. Return their sum, the rounding as `combine` measures it, and whether any value was clipped."""
     sums = errors = beyond = splat(0, np.float32)
     for column in range(0, width, LANES):
         given = load(point, np.float32, column, LANES)
@@ -187,17 +219,21 @@ def _to_unsigned(
             words[start + column // LANES] = lanes_above(code, 0.5)
         else:
             store(words, 4 * start + column, cast(cast(code, np.int32), np.uint8))
-    lost = float(combine(form.norm, errors))
-    return float(total(sums)), math.sqrt(lost) if form.norm == 2 else lost, largest_size(beyond) > 0
+    return total(sums), combine(form.norm, errors), lanes_above(beyond, 0) != 0
 
 
 @inline
 def _to_signed(
-    point: np.ndarray, width: int, step: float, form: Format, offset: int, words: np.ndarray, start: int
-) -> tuple[float, float, float]:
-    """Write multiples of ``step``. Return the decoded squared length, the rounding's length, and their sum."""
+    point: np.ndarray,
+    width: int,
+    rounding: tuple[float, float, int],
+    form: Format,
+    words: np.ndarray,
+    start: int,
+) -> tuple[int, float, int]:
+    """Write multiples of a step. Return the squared lengths of the code and of its rounding, and a query's sum."""
+    step, inverse, offset = rounding
     errors, squares, sums = splat(0, np.float32), splat(0, np.int32), splat(0, np.int32)
-    inverse = np.float32(1 / step)
     for column in range(0, width, LANES):
         given = load(point, np.float32, column, LANES)
         steps = rint(given * inverse)
@@ -207,4 +243,4 @@ def _to_signed(
             store(words, 4 * start + column, cast(code + offset, np.uint8))
         else:
             store(words, 2 * start + column, cast(code, np.int16))
-    return float(total(squares)) * step * step, math.sqrt(total(errors)), float(total(sums))
+    return total(squares), total(errors), 0 if offset else total(sums)

@@ -1,7 +1,6 @@
 """Selection by (distance, row number) inside a kernel: cheap thresholds first, then a sort of the few left."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from knn_xp.kernels.cpu.vectors import (
     load,
     minimum,
     splat,
-    store,
 )
 from knn_xp.metrics import LANES
 from knn_xp.search.select import NO_ROW
@@ -28,17 +26,6 @@ RANKING_ROWS = 5
 def minima_for(k: int) -> int:
     """Return how many vectors of running minima leave the k-th of them close to the k-th of all values."""
     return (2 * k + LANES - 1) // LANES
-
-
-@inline
-def fold_minimum(minima: np.ndarray, seen: int, groups: int, values: Any) -> None:
-    """Fold the next vector of float32 values into ``groups`` vectors of minima, each from a different row."""
-    position = np.uint32(seen) % np.uint32(groups) * LANES if groups > 1 else 0
-    store(
-        minima,
-        position,
-        values if seen < groups else minimum(values, load(minima, np.float32, position, LANES)),
-    )
 
 
 @helper

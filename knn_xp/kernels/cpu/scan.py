@@ -218,7 +218,7 @@ def _scan(
                     Scored(form, floor, terms[query], panels.terms, start, scratch.scores[member]),
                 )
                 if marks:
-                    narrow_radius(pending, query, scored, marks, k)
+                    marks = narrow_radius(pending, query, scored, marks, k)
                 # The walk should start from the best radius that home can give.
                 last_at_home = before_a_walk and stop == span[1]
                 while marks or last_at_home:

@@ -280,6 +280,14 @@ def paired_squares(typer: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def where_less(typer: Any, left: Any, right: Any, if_less: Any, otherwise: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
+
+    return if_less(left, right, if_less, otherwise), generate
+
+
+@intrinsic
 def lanes_above(typer: Any, vector: Any, limit: Any) -> Any:
     """Return a whole number whose bit i is set if lane i exceeds ``limit``."""
 
