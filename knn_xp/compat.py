@@ -116,7 +116,7 @@ def move(array: Array, place: Place) -> Array:
             name = "float64"
         dtype = np.dtype(name if name in offered else name.replace("64", "32"))
     # torch refuses negative strides, and warns about read-only memory.
-    return place.xp.asarray(np.require(host, dtype, "CW"), device=place.device)
+    return place.xp.asarray(np.require(host, dtype, ["C", "W"]), device=place.device)
 
 
 def _shared(array: Array, xp: Any) -> Array:

@@ -3,6 +3,7 @@
 import math
 import numbers
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,15 +74,15 @@ class SavedModel:
         """The shape of one row or image."""
         return self.rows.shape[1:]
 
-    def index(self, **options: Any) -> Index:
-        """Return an index of the scaled rows. ``options`` are those of `Index`, apart from the metric."""
+    def index(self, build: Callable[..., Any] = Index, **options: Any) -> Any:
+        """Return an index of the scaled rows. ``options`` are those of ``build``, apart from the metric."""
         if self.metric_params:
             raise ValueError("This model's metric has parameters, so it needs knn_xp.load in Python.")
         try:
             get_metric(self.metric, self.p)
         except ValueError:
             raise ValueError(f"This model's metric, {self.metric!r}, needs knn_xp.load in Python.") from None
-        return Index(self.scaling.apply(self.rows), metric=self.metric, p=self.p, **options)
+        return build(self.scaling.apply(self.rows), metric=self.metric, p=self.p, **options)
 
     def vote_scales(self, output: int = 0) -> np.ndarray | None:
         """Return what each training row's vote is multiplied by, or None if all count alike."""

@@ -141,8 +141,7 @@ class Scorer:
         else:
             from knn_xp.distributed import ShardedIndex
 
-            rows = model.scaling.apply(model.rows)
-            self.index = ShardedIndex(rows, client=client, metric=model.metric, p=model.p, **options)
+            self.index = model.index(ShardedIndex, client=client, **options)
 
     def score(self, X: np.ndarray, with_probabilities: bool = False) -> Iterator[Answers]:
         """Yield answers for the rows of `X`, a bounded number at a time."""

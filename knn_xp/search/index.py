@@ -87,13 +87,14 @@ class Index:
         if rows.shape[0] == 0:
             raise ValueError("X has 0 rows, but at least one training row is needed.")
         expected = rows.shape[0] if expected_queries is None else expected_queries
-        if not isinstance(expected, numbers.Real) or not 0 <= float(expected) < math.inf:
+        if not (isinstance(expected, int | float | np.number) and 0 <= expected < math.inf):
             raise ValueError(f"expected_queries must be a number, 0 or more, but is {expected!r}.")
+        expected = int(expected)
         backend = choose_backend(rows, engine, device, expected or rows.shape[0])
         self._setting = Setting(
             get_metric(metric, p), backend, choose_resources(backend.product, n_jobs, memory_limit)
         )
-        self._options = {"metric": metric, "p": p, "engine": engine, "device": device}
+        self._options: dict[str, Any] = {"metric": metric, "p": p, "engine": engine, "device": device}
         self._options |= {
             "memory_limit": memory_limit,
             "n_jobs": n_jobs,
@@ -108,7 +109,7 @@ class Index:
         elif backend.work is HOST:
             rows = move(rows, HOST)
         self._training = Training(rows, self._setting, borrowed=borrowed)
-        self._planner = Planner(self._training, engine, expected)
+        self._planner = Planner(self._training, engine, math.ceil(expected))
         if expected and not borrowed:
             with self._searching(expected):
                 self._training.prepared(slice(0, len(self)), self._planner.plan_for(0, 1))
@@ -299,5 +300,5 @@ def kneighbors(
 
 def borrow(X: Any, queries: Any, **options: Any) -> Index:
     """Return an index for one search of ``queries``, which uses ``X`` in place."""
-    shape = getattr(X if queries is None else queries, "shape", ())
+    shape: tuple[int, ...] = getattr(X if queries is None else queries, "shape", ())
     return Index(X, copy=False, expected_queries=shape[0] if len(shape) > 1 else 0, **options)

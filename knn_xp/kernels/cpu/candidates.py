@@ -58,7 +58,7 @@ class Scored(NamedTuple):
     """
 
     form: Format
-    floor: float
+    floor: np.float32
     query_terms: np.ndarray
     panel_terms: np.ndarray
     first: int
@@ -219,6 +219,6 @@ def settle(
             )
             keep_best(best, best_rows, pending.ranking, np.int64(size))
             radius = min(radius, np.float32(screen_radius(judge, best[-1])))
-        done, limit, verified = limit, np.float32(math.inf), verified + np.int64(size)
+        done, limit, verified = limit, np.float32(math.inf), verified + int(np.int64(size))
     pending.radii[query], pending.counts[query] = radius, 0
     return verified

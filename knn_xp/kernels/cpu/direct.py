@@ -193,4 +193,4 @@ def _shortlist(
             close &= close - 1
             distances[found], rows[found] = measured[np.uint64(place)], first + place
             found += np.uint64(1)
-    return np.int64(found), largest_size(sizes)
+    return int(np.int64(found)), largest_size(sizes)

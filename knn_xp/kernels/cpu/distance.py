@@ -128,7 +128,7 @@ def pair_sum(norm: int, left: Matrix, i: int, right: Matrix, j: int) -> float:
     lanes = splat(0, np.float64)
     for column in range(0, width, LANES):
         lanes = accumulate(norm, lanes, values(left, i, column) - values(right, j, column))
-    return combine(norm, lanes)  # type: ignore[no-any-return]
+    return combine(norm, lanes)
 
 
 @inline
@@ -139,7 +139,7 @@ def _row_at(rows: Matrix, listed: np.ndarray, first: int, place: int) -> int:
             _fetch(rows, first + place + 2 * _FETCHED_AHEAD)
         return first + place
     _fetch(rows, listed[min(place + _FETCHED_AHEAD, len(listed) - 1)])
-    return listed[place]  # type: ignore[no-any-return]
+    return listed[place]
 
 
 @inline

@@ -200,14 +200,14 @@ def _clip(point: np.ndarray, width: int, low: float, high: float) -> np.float32:
         clipped = minimum(maximum(load(point, np.float32, column, LANES), low), high)
         squares = squares + clipped * clipped
         store(point, column, clipped)
-    return total(squares)  # type: ignore[no-any-return]
+    return total(squares)
 
 
 @inline
 def _to_unsigned(
     point: np.ndarray, width: int, low: float, high: float, form: Format, words: np.ndarray, start: int
 ) -> tuple[float, float, bool]:
-    """Write bits or bytes. Return their sum, the rounding as `combine` measures it, and whether any value was clipped."""
+    """Write bits or bytes. Return their sum, the rounding as `combine` measures it, and whether any was clipped."""
     sums = errors = beyond = splat(0, np.float32)
     for column in range(0, width, LANES):
         given = load(point, np.float32, column, LANES)
@@ -231,7 +231,7 @@ def _to_signed(
     words: np.ndarray,
     start: int,
 ) -> tuple[int, float, int]:
-    """Write multiples of a step. Return the squared lengths of the code and of its rounding, and a query's sum."""
+    """Write multiples of a step. Return the code's and the rounding's squared lengths, and a query's sum."""
     step, inverse, offset = rounding
     errors, squares, sums = splat(0, np.float32), splat(0, np.int32), splat(0, np.int32)
     for column in range(0, width, LANES):

@@ -1,6 +1,8 @@
 """How kernels are compiled, and what the processor that they are compiled for can do."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from numba import njit
@@ -17,9 +19,16 @@ HAS_INTEGER_PRODUCTS = VECTOR_BITS > 128
 HAS_VNNI = ("+avx512vnni" if VECTOR_BITS == 512 else "+avxvnni") in _FEATURES
 HAS_POPCOUNT = "+avx512vpopcntdq" in _FEATURES
 
+# Numba checks only a kernel's own file for changes, so its cache is also named after all that kernels take in.
+_HERE = Path(__file__).parent
+_SHARED = ("metrics.py", "search/embedding.py", "search/select.py")
+_FILES = [*sorted(_HERE.glob("*.py")), *(_HERE.parents[1] / name for name in _SHARED)]
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES if path.exists()))
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and cache it on disk if there is anywhere to write."""
+    function.__qualname__ += f"_{_SOURCES:08x}"
     try:
         return njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:

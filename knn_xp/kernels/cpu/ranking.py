@@ -82,7 +82,7 @@ def keep_best(best: np.ndarray, best_rows: np.ndarray, ranking: np.ndarray, coun
         return
     ranked, ranked_rows = ranking[2, :kept], ranking[3].view(np.int64)
     _sort(distances[:kept], rows, ranked, ranked_rows, ranking[4].view(np.int32))
-    fresh = min(np.int64(kept), k)
+    fresh = min(int(np.int64(kept)), k)
     if best_rows[0] == NO_ROW:
         for target in range(np.uint64(fresh)):
             best[target], best_rows[target] = ranked[target], ranked_rows[target]
@@ -130,7 +130,7 @@ def _sort(
     gap = np.uint64(fullest // 8 | 1 if fullest > 32 else 1)
     while fullest > 1:
         for place in range(gap, count):
-            distance, row, hole = ranked[place], ranked_rows[place], place
+            distance, row, hole = ranked[place], ranked_rows[place], np.uint64(place)
             while hole >= gap and _precedes(distance, row, ranked[hole - gap], ranked_rows[hole - gap]):
                 ranked[hole], ranked_rows[hole] = ranked[hole - gap], ranked_rows[hole - gap]
                 hole -= gap

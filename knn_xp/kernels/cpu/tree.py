@@ -150,6 +150,6 @@ def _select(keys: np.ndarray, middle: int) -> None:
             keys[edge] = key
             edge += np.uint64(key < pivot)
         if np.int64(edge) <= middle:
-            low = np.int64(edge)
+            low = int(np.int64(edge))
         else:
-            high = np.int64(edge)
+            high = int(np.int64(edge))
