@@ -38,9 +38,11 @@ def first_copies(rows: Array, copies: int, embedding: Embedding, resources: Reso
     differs = xp.zeros(count, dtype=xp.int64, device=place.device)
 
     def compare(block: slice) -> None:
-        values = take_rows(rows, order[block.start - 1 : block.stop])
-        values = values if xp is np else as_float64(values)
-        differs[block] = xp.astype(xp.any(values[1:, :] != values[:-1, :], axis=1), xp.int64)
+        numbers = order[block.start - 1 : block.stop]
+        values = take_rows(rows, numbers) if xp is np else as_float64(take_rows(rows, numbers))
+        # Rounding can give equal rows neighbouring hashes, so a run also ends where its row numbers fall.
+        ends = xp.any(values[1:, :] != values[:-1, :], axis=1) | (numbers[1:] < numbers[:-1])
+        differs[block] = xp.astype(ends, xp.int64)
 
     run(compare, slices(count, size, 1), resources.threads)
     if count <= copies:
