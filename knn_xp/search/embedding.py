@@ -83,7 +83,7 @@ class Embedding:
         roundoff = float(xp.finfo(values.dtype).eps) / 2
         error = 1.1 * columns * roundoff * math.sqrt(count) + (columns / 16 + count + 32) * 2.0**-24
         lengths = xp.sqrt(squares)
-        slack = error * lengths + 2 * math.sqrt(count) * UNDERFLOW
+        slack = error * lengths + 2 * math.sqrt(self.width) * UNDERFLOW
         if not self.remainder:
             return points, slack
         # The difference of squares is off by at most `doubt`, so its root by min(sqrt(doubt), doubt / root).

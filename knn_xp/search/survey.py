@@ -219,7 +219,7 @@ def _orthonormal(vectors: np.ndarray) -> np.ndarray:
     """Return an orthonormal basis of the columns, strongest direction first, without negligible ones."""
     wide = vectors.astype(np.float64)
     strengths, directions = np.linalg.eigh(wide.T @ wide)
-    kept = np.flatnonzero(strengths > 1e-12 * strengths[-1])[::-1]
+    kept = np.flatnonzero(strengths > 1e-12 * strengths.max(initial=0))[::-1]
     return (wide @ (directions[:, kept] / np.sqrt(strengths[kept]))).astype(np.float32)
 
 
