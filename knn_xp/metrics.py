@@ -140,7 +140,8 @@ def _widen(left: Array, right: Array, name: str) -> tuple[Array, Array]:
     xp = namespace(left)
     # Bytes differ by at most 383, so int32 holds these sums exactly, with half the memory traffic.
     small = item_size(left) == item_size(right) == 1 and left.shape[-1] <= 14_000
-    if small and name not in ("cosine", "minkowski"):
+    whole = small and not any(xp.isdtype(rows.dtype, "real floating") for rows in (left, right))
+    if whole and name not in ("cosine", "minkowski"):
         return xp.astype(left, xp.int32), xp.astype(right, xp.int32)
     return as_float64(left), as_float64(right)
 

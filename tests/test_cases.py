@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import knn_xp as kx
 from tests import oracle
 from tests.samples import sample, takes_a_shortcut
 
@@ -126,3 +127,33 @@ def test_more_than_2_to_the_31_pairs(numpy_knn):
     found = numpy_knn.kneighbors(grid, grid[owners] + np.float32([0.25, 0]), 1)
     assert_array_equal(found.indices[:, 0], owners)
     assert_array_equal(found.distances, 0.25)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_copies_of_a_far_row_keep_their_order(numpy_knn, seed):
+    # A matrix product rounds its last rows differently, so these copies need not share one hash.
+    rng = np.random.default_rng(seed)
+    X, far = rng.standard_normal((40, 24))[rng.integers(40, size=3001)], 1e8 * rng.standard_normal((1, 24))
+    X[rng.integers(3001, size=60)] = X[-1] = far
+    oracle.assert_identical(numpy_knn.index(X).search(far, 16), oracle.kneighbors(X, far, 16))
+
+
+def test_rows_at_the_centre_of_data_on_one_line(numpy_knn):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((20_000, 1)) * (rng.random((20_000, 1)) < 0.055) * np.ones(64)
+    centre = np.zeros((1, 64))
+    oracle.assert_identical(numpy_knn.index(X).search(centre, 3), oracle.kneighbors(X, centre, 3))
+
+
+@pytest.mark.parametrize("expected", [1e3, np.int64(1000)])
+def test_expected_queries_of_any_number_type(engine, expected):
+    X = np.random.default_rng(0).random((100_000, 3))
+    found = kx.Index(X, engine=engine, expected_queries=expected).search(X[:2], 3)
+    oracle.assert_matches(found, oracle.kneighbors(X, X[:2], 3))
+
+
+def test_floats_of_one_byte_are_not_taken_for_whole_numbers(engine):
+    torch = pytest.importorskip("torch")
+    X, query = (torch.tensor(values).to(torch.float8_e5m2) for values in ([[0.75], [0.25]], [[0.0]]))
+    found = kx.kneighbors(X, query, 2, engine=engine)
+    assert (found.distances.tolist(), found.indices.tolist()) == ([[0.25, 0.75]], [[1, 0]])
