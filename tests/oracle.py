@@ -82,3 +82,50 @@ def assert_identical(found, expected):
     """Require the same rows and the same bits, after rounding for a device that has no float64."""
     np.testing.assert_array_equal(found[1], expected[1])
     np.testing.assert_array_equal(found[0], np.asarray(expected[0], found[0].dtype))
+
+
+def deciding_distances(X, queries, metric="euclidean", p=None):
+    """Return `distances` by the operations that docs/exactness.md lists: to the last bit, and in any range."""
+    X, queries = np.asarray(X, np.float64)[None, :, :], np.asarray(queries, np.float64)[:, None, :]
+    with np.errstate(all="ignore"):
+        if metric == "cosine":
+            X, queries = (
+                np.where(_is_extreme(_lane_sum(rows * rows))[..., None], _shrunk(rows), rows)
+                for rows in (X, queries)
+            )
+            products, squares = _lane_sum(X * queries), _lane_sum(X * X) * _lane_sum(queries * queries)
+            return 1 - np.sign(products) * np.sqrt(np.minimum(products**2 / np.where(squares, squares, 1), 1))
+        gaps = np.abs(X - queries)
+        if metric == "hamming":
+            return np.count_nonzero(gaps, axis=-1) / X.shape[-1]
+        if metric == "chebyshev":
+            return gaps.max(axis=-1)
+        p = p or (1 if metric == "manhattan" else 2)
+        sums = _lane_sum(gaps**p)
+        if metric in ("manhattan", "sqeuclidean"):
+            return sums
+        roots, extreme = sums ** (1 / p), _is_extreme(sums)
+        largest = gaps[extreme].max(axis=-1)
+        redone = largest * _lane_sum(_shrunk(gaps[extreme]) ** p) ** (1 / p)
+        roots[extreme] = np.where(np.isinf(largest), np.inf, redone)
+        return roots
+
+
+def _is_extreme(sums):
+    return (sums < 2.0**-400) | (sums > 2.0**400)
+
+
+def _shrunk(rows):
+    largest = np.abs(rows).max(axis=-1, keepdims=True)
+    return rows / np.where(largest, largest, 1)
+
+
+def _lane_sum(terms):
+    lanes = np.zeros((32, *terms.shape[:-1]))
+    for start in range(0, terms.shape[-1], 32):
+        some = np.moveaxis(terms[..., start : start + 32], -1, 0)
+        lanes[: len(some)] += some
+    for half in (16, 8, 4, 2, 1):
+        if half < terms.shape[-1]:
+            lanes[:half] += lanes[half : 2 * half]
+    return lanes[0]
