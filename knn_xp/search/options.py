@@ -133,7 +133,7 @@ class Options:
         overhead = self._codes[0].pair(4096 / leaf_rows)
         return [
             option._replace(
-                row=option.row + row + guiding * (option.embedding.axes is None),
+                row=option.row + row + guiding,
                 pair=visited * (option.pair + overhead),
                 survivors=option.survivors * 0.7,
                 guide=guide,

@@ -65,6 +65,8 @@ class Plan:
         Whether to try holding the rows as bytes.
     allowance : float
         The share of all pairs that the screen may verify before it gives way to ``fallback``.
+    chunk_rows : int or None
+        If set, the rows are prepared this many at a time for one search, and not kept.
     """
 
     screen: "type[Screen]"
@@ -76,6 +78,7 @@ class Plan:
     narrow: bool = False
     allowance: float = math.inf
     fallback: "Plan | None" = None
+    chunk_rows: int | None = None
 
     def suits(self, k: int) -> bool:
         """Tell whether this plan and its fallbacks keep enough copies of each row for ``k`` neighbours."""

@@ -1,5 +1,7 @@
 """Choose the plan that should be fastest, from the job's size and a survey of the rows."""
 
+from dataclasses import replace
+
 from knn_xp.compat import item_size
 from knn_xp.search.engines import PORTABLE, Engine, choose_engine
 from knn_xp.search.options import Job, Options
@@ -8,6 +10,7 @@ from knn_xp.search.prepare import Training
 
 # The error bounds assume that this many roundings stay far below 1.
 _MOST_COLUMNS = 1 << 16
+_CACHED_BYTES = 8 << 20
 
 
 class Planner:
@@ -35,7 +38,7 @@ class Planner:
         # Once kernels are loaded there is no reason to go back.
         engine = choose_engine(self.engine_name, training, total) if old_engine is PORTABLE else old_engine
         outgrown = engine is not old_engine or not old_total / 4 <= total <= 4 * old_total or k > 8 * old_k
-        if plan is None or outgrown or not plan.suits(k):
+        if plan is None or outgrown or plan.chunk_rows or not plan.suits(k):
             k = k if queries else 16
             plan = choose_plan(training, engine, Job(total, queries or 4, k))
             training.forget()
@@ -45,7 +48,7 @@ class Planner:
 
 def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
     """Return the plan with the least estimated cost."""
-    (rows, width), metric = training.rows.shape, training.setting.metric
+    (rows, width), (metric, backend, _) = training.rows.shape, training.setting
     direct = Plan(engine.direct)
     direct_cost = job.queries * rows * engine.direct_pair(width, item_size(training.rows), metric)
     preparing = engine.setup + rows * engine.encode_row(width)
@@ -61,4 +64,16 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
         return options.with_fallbacks(bits)
     plain = options.over_all_columns() + options.projected()
     best = min(plain + options.with_trees(plain), key=options.cost)
-    return options.with_fallbacks(best) if options.cost(best) < direct_cost else direct
+    if options.cost(best) >= direct_cost:
+        return direct
+    plan = options.with_fallbacks(best)
+    if (
+        training.borrowed
+        and job.queries == job.batch
+        and plan.guide is plan.copies is None
+        and not backend.on_gpu
+    ):
+        # Codes that will be read once are best made in pieces, which stay in the cache and reuse their memory.
+        size = max(_CACHED_BYTES // plan.screen.row_bytes(training.rows, plan), 8 * job.queries, 256 * job.k)
+        return replace(plan, chunk_rows=size) if 2 * size < rows else plan
+    return plan

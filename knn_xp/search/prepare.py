@@ -37,7 +37,7 @@ class Training:
     def spans(self, rows: slice, plan: Plan) -> Iterator[slice]:
         """Cut ``rows`` into spans of equal length that can each be prepared within the memory limit."""
         count = rows.stop - rows.start
-        chunks = -(-count // self.most_rows(plan))
+        chunks = -(-count // min(self.most_rows(plan), plan.chunk_rows or count))
         return slices(rows.stop, -(-count // chunks), rows.start)
 
     def most_rows(self, plan: Plan) -> int:
@@ -56,7 +56,9 @@ class Training:
         """Return all the rows prepared as one chunk, if they fit."""
         count = self.rows.shape[0]
         return self._kept.get(plan) or (
-            self.prepared(slice(0, count), plan) if count <= self.most_rows(plan) else None
+            self.prepared(slice(0, count), plan)
+            if count <= min(self.most_rows(plan), plan.chunk_rows or count)
+            else None
         )
 
     def prepared(self, span: slice, plan: Plan) -> Chunk:

@@ -32,7 +32,7 @@ COMPILED = Engine(
     CodeScreen,
     _codes,
     setup=2.5e5,
-    encode_row=Cost(20, 0.3 * _NARROWER),
+    encode_row=Cost(16, 0.3 * _NARROWER),
     direct_cost=Cost(1.5, 0.06 * _NARROWER),
     verify_cost=Cost(25, 0.14),
     most_axes=128,
@@ -40,5 +40,5 @@ COMPILED = Engine(
     thin_row=Cost(12, 0.3),
     eagerness=2.5,
     bit_code=Code("bits", Cost(3 * _STEP, _STEP * (1.5 if HAS_POPCOUNT else 4) / 32), 1, 1 / 8),
-    trees=Trees(Cost(30, 3), 0.6, lambda guide: 32 if guide.width <= 4 else 64 if guide.axes is None else 96),
+    trees=Trees(Cost(35, 3), 0.6, lambda guide: 32 if guide.width <= 4 else 64 if guide.axes is None else 96),
 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knn_xp.compat import slices
+from knn_xp.compat import slices, take_rows
 from knn_xp.kernels.cpu.candidates import Judge, capacity, empty_pending
 from knn_xp.kernels.cpu.distance import as_matrix, copied_bytes, measure_of
 from knn_xp.kernels.cpu.encode import Codes, encode, projected, recode
@@ -34,13 +34,16 @@ class CodeScreen:
         self._form = form = format_of(plan.code, measure.norm, plan.embedding.width)
         depth = 0 if plan.guide is None else max(0, (count // plan.leaf_rows).bit_length() - 1)
         self._guide, self._tree = plan.guide if depth else None, empty_tree(count, depth)
+        self._guide_leads = _leads(self._guide, plan.embedding)
         words, terms = (_aligned((self._tree.panels, size, LANES)) for size in (form.words, TOTAL))
         self._panels = Panels(form, count, words, terms.view(np.float32))
-        order = (
-            self._fill_in_order(rows)
-            if self._guide is None
-            else self._fill_by_leaves(rows, min(self._guide.width, plan.embedding.width))
-        )
+        order = np.empty(0, np.int32) if self._guide is None else self._grow_tree(rows, self._guide)
+
+        def fill(block: slice) -> None:
+            some = take_rows(rows, order[block] if len(order) else block)
+            _pack(*encode(some, self._embedding, form, unsigned=True), self._panels, block.start)
+
+        run(fill, self._blocks(count, width), self._resources.threads)
         reach = setting.metric.reach(width, setting.metric.p)
         # Box distances are sums of up to 32 terms, which the format's stretch also covers.
         self._judge = Judge(
@@ -53,7 +56,7 @@ class CodeScreen:
         code = {"bits": width // 8, "uint8": width, "int8": width, "int16": 2 * width}.get(
             plan.code or "", 4 * width
         ) + 24
-        return copied_bytes(rows) + (code if plan.guide is None else 2 * code + 4 * plan.guide.width + 24)
+        return copied_bytes(rows) + (code if plan.guide is None else code + 4 * plan.guide.width + 32)
 
     def _blocks(self, count: int, width: int) -> list[slice]:
         """Cut rows into whole panels, few enough to stay in the cache and to give every thread some."""
@@ -62,42 +65,27 @@ class CodeScreen:
         )
         return list(slices(count, max(1, values // (width + 8) // LANES) * LANES))
 
-    def _fill_in_order(self, rows: np.ndarray) -> np.ndarray:
+    def _grow_tree(self, rows: np.ndarray, guide: Embedding) -> np.ndarray:
+        points, slack = np.empty((len(rows), guide.width), np.float32), np.empty(len(rows), np.float32)
+
         def fill(block: slice) -> None:
-            codes = encode(rows[block], self._embedding, self._form, unsigned=True)
-            _pack(*codes, np.arange(len(codes.terms), dtype=np.int32), self._panels, block.start)
+            guiding = _points(rows[block], guide, self._form)
+            points[block], slack[block] = guiding.points, guiding.terms[:, BELOW]
 
         run(fill, self._blocks(*rows.shape), self._resources.threads)
-        return np.empty(0, np.int32)
+        return grow(self._tree, points, slack, self._resources.threads)
 
-    def _fill_by_leaves(self, rows: np.ndarray, guide_width: int) -> np.ndarray:
-        count, threads = len(rows), self._resources.threads
-        words, terms = np.empty((count, self._form.words), np.int32), np.empty((count, TOTAL + 1), np.float32)
-        points, slack = np.empty((count, guide_width), np.float32), np.empty(count, np.float32)
-
-        def fill(block: slice) -> None:
-            (words[block], terms[block]), points[block], slack[block] = self._encode(
-                rows[block], unsigned=True
-            )
-
-        run(fill, self._blocks(*rows.shape), threads)
-        order = grow(self._tree, points, slack, threads)
-        blocks = self._blocks(count, self._form.words)
-        run(lambda block: _pack(words, terms, order[block], self._panels, block.start), blocks, threads)
-        return order
-
-    def _encode(self, rows: np.ndarray, *, unsigned: bool) -> tuple[Codes, np.ndarray, np.ndarray]:
+    def _encode(self, queries: np.ndarray) -> tuple[Codes, np.ndarray, np.ndarray]:
         """Return codes, and points in the tree's coordinates with their slack."""
         embedding, guide, form = self._embedding, self._guide, self._form
         if guide is None:
-            return encode(rows, embedding, form, unsigned=unsigned), *_NO_POINTS
-        if embedding.axes is not None:
-            # Any of a projected point's coordinates can guide, which saves a second projection.
-            guiding = projected(rows, embedding)
-            codes = recode(guiding, form, unsigned=unsigned)
+            return encode(queries, embedding, form), *_NO_POINTS
+        if self._guide_leads:
+            guiding = projected(queries, embedding)
+            codes = recode(guiding, form, unsigned=False)
         else:
-            codes = encode(rows, embedding, form, unsigned=unsigned)
-            guiding = codes if form.code == FLOAT32 and guide is embedding else _points(rows, guide, form)
+            codes = encode(queries, embedding, form)
+            guiding = codes if form.code == FLOAT32 and guide is embedding else _points(queries, guide, form)
         points = np.ascontiguousarray(guiding.points[:, : guide.width])
         return codes, points, np.ascontiguousarray(guiding.terms[:, BELOW])
 
@@ -129,7 +117,7 @@ class CodeScreen:
     def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
         count = len(queries)
         best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
-        codes, points, slack = self._encode(queries, unsigned=False)
+        codes, points, slack = self._encode(queries)
         block = Block(as_matrix(queries), *codes, points, slack, *best)
         allowance = self._allowance * self._panels.rows * max(count, 32) + 16 * k * count
         together = min(count, _WALKED_TOGETHER)
@@ -154,14 +142,29 @@ def _aligned(shape: tuple[int, int, int]) -> np.ndarray:
 
 
 @kernel
-def _pack(words: np.ndarray, terms: np.ndarray, rows: np.ndarray, panels: Panels, first_slot: int) -> None:
-    """Transpose the codes of ``rows`` into panels. Spare lanes repeat the last row, with no upper bound."""
-    for place in range(-(-len(rows) // LANES) * LANES):
-        row, slot = np.uint64(rows[min(place, len(rows) - 1)]), np.uint64(first_slot + place)
-        panel, lane = slot // np.uint64(LANES), slot % np.uint64(LANES)
-        for word in range(words.shape[1]):
-            panels.words[panel, word, lane] = words[row, word]
-        for term in range(TOTAL):
-            panels.terms[panel, term, lane] = terms[row, term]
-        if place >= len(rows):
-            panels.terms[panel, ABOVE, lane] = np.inf
+def _pack(words: np.ndarray, terms: np.ndarray, panels: Panels, first_slot: int) -> None:
+    """Transpose codes into panels. Spare lanes repeat the last row, with no upper bound."""
+    count, width = words.shape
+    for first in range(0, count, LANES):
+        panel_words, panel_terms = (
+            panels.words[(first_slot + first) // LANES],
+            panels.terms[(first_slot + first) // LANES],
+        )
+        # Sixteen words of each row at a time keep both sides within the first-level cache.
+        for start in range(0, width, 16):
+            for lane in range(LANES):
+                row = np.uint64(min(first + lane, count - 1))
+                for word in range(np.uint64(start), np.uint64(min(start + 16, width))):
+                    panel_words[word, lane] = words[row, word]
+        for lane in range(LANES):
+            for term in range(TOTAL):
+                panel_terms[term, lane] = terms[np.uint64(min(first + lane, count - 1)), term]
+        for lane in range(count - first, LANES):
+            panel_terms[ABOVE, lane] = np.inf
+
+
+def _leads(guide: Embedding | None, embedding: Embedding) -> bool:
+    """Tell whether the guide's coordinates are the first of the projection's, which then serves for both."""
+    if guide is None or guide.axes is None or guide.remainder or embedding.axes is None:
+        return False
+    return guide.centre is embedding.centre and np.array_equal(guide.axes, embedding.axes[:, : guide.width])
