@@ -5,6 +5,7 @@ The loop is written as LLVM instructions, because no compiler finds the integer 
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -77,13 +78,14 @@ def _shared_uint8(builder: Any, sums: Any, row: Any, query: Any) -> Any:
 
 
 def _count_uint8(builder: Any, sums: Any, row: Any, query: Any) -> Any:
-    return _add_bytes(builder, sums, _on_bytes(builder, "umin", builder.xor(row, query), _filled(_BYTES, 1)))
+    differing = _on_bytes(builder, "umin", builder.xor(row, query), _filled(_BYTES, 1))
+    return builder.add(sums, builder.bitcast(differing, _WORDS))
 
 
 def _count_bits(builder: Any, sums: Any, row: Any, query: Any) -> Any:
     if HAS_POPCOUNT:
         return builder.add(sums, call(builder, "ctpop.{}", _WORDS, builder.xor(row, query)))
-    return _add_bytes(builder, sums, _on_bytes(builder, "ctpop", builder.xor(row, query)))
+    return builder.add(sums, builder.bitcast(_on_bytes(builder, "ctpop", builder.xor(row, query)), _WORDS))
 
 
 def _max_uint8(builder: Any, largest: Any, row: Any, query: Any) -> Any:
@@ -118,17 +120,20 @@ class _Comparison(NamedTuple):
     kind: Any
     squared: bool = False
     from_product: bool = False
+    # If set, `advance` sums each byte apart, and this many words can be added before a byte could overflow.
+    in_bytes: int = 0
 
 
+_BIT_RUN = 0 if HAS_POPCOUNT else 31
 _COMPARISONS = {
     formats.SUM_UINT8: _Comparison(_shared_uint8, _WORDS, from_product=True),
     formats.SQUARES_FLOAT32: _Comparison(_squares_float32, _FLOATS, squared=True),
-    formats.SQUARES_BITS: _Comparison(_count_bits, _WORDS, squared=True),
+    formats.SQUARES_BITS: _Comparison(_count_bits, _WORDS, squared=True, in_bytes=_BIT_RUN),
     formats.SUM_FLOAT32: _Comparison(_sum_float32, _FLOATS),
-    formats.SUM_BITS: _Comparison(_count_bits, _WORDS),
+    formats.SUM_BITS: _Comparison(_count_bits, _WORDS, in_bytes=_BIT_RUN),
     formats.MAX_FLOAT32: _Comparison(_max_float32, _FLOATS),
     formats.MAX_UINT8: _Comparison(_max_uint8, _WORDS),
-    formats.COUNT_UINT8: _Comparison(_count_uint8, _WORDS),
+    formats.COUNT_UINT8: _Comparison(_count_uint8, _WORDS, in_bytes=255),
 }
 if HAS_INTEGER_PRODUCTS:
     _COMPARISONS[formats.DOT_INT8] = _Comparison(_dot_int8, _WORDS, squared=True, from_product=True)
@@ -209,14 +214,7 @@ class _PanelLoop:
                 for slot in row_sums:
                     builder.store(start, slot)
             panel_words = self.at(self.panel_words, I32, panel, builder.mul(self.words, I64(LANES)))
-            with cgutils.for_range(builder, self.words) as loop:
-                rows = [self.read(panel_words, kind, loop.index, LANES, piece) for piece in pieces]
-                for query, row_sums in zip(queries, sums, strict=True):
-                    word = self.spread(
-                        self.read(self.query_words, kind.element, query, self.words, loop.index)
-                    )
-                    for row, slot in zip(rows, row_sums, strict=True):
-                        builder.store(self.comparison.advance(builder, builder.load(slot), row, word), slot)
+            self.add_up(panel_words, queries, sums)
             judged = [
                 [
                     self.judge(builder.load(slot), panel, piece, query)
@@ -235,6 +233,30 @@ class _PanelLoop:
                     marks = self.at(self.marks, I64, member, 2)
                     mark = builder.shl(builder.zext(self.any_survivor(too_far[member]), I64), place)
                     builder.store(builder.or_(builder.load(marks), mark), marks)
+
+    def add_up(self, panel_words: Any, queries: list[Any], sums: list[list[Any]]) -> None:
+        builder, run = self.builder, I64(self.comparison.in_bytes)
+        if not self.comparison.in_bytes:
+            self.advance(panel_words, queries, sums, I64(0), self.words)
+            return
+        with cgutils.for_range_slice(builder, I64(0), self.words, run) as (first, _):
+            partial = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in slots] for slots in sums]
+            last = builder.add(first, run)
+            last = builder.select(builder.icmp_signed("<", last, self.words), last, self.words)
+            self.advance(panel_words, queries, partial, first, last)
+            for slot, part in zip(itertools.chain(*sums), itertools.chain(*partial), strict=True):
+                builder.store(_add_bytes(builder, builder.load(slot), builder.load(part)), slot)
+
+    def advance(
+        self, panel_words: Any, queries: list[Any], sums: list[list[Any]], first: Any, last: Any
+    ) -> None:
+        builder, kind = self.builder, self.comparison.kind
+        with cgutils.for_range_slice(builder, first, last, I64(1)) as (index, _):
+            rows = [self.read(panel_words, kind, index, LANES, piece) for piece in range(0, LANES, _NATIVE)]
+            for query, slots in zip(queries, sums, strict=True):
+                word = self.spread(self.read(self.query_words, kind.element, query, self.words, index))
+                for row, slot in zip(rows, slots, strict=True):
+                    builder.store(self.comparison.advance(builder, builder.load(slot), row, word), slot)
 
     def start(self, query: Any) -> Any:
         if self.number != formats.DOT_INT8:

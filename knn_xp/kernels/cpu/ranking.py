@@ -14,12 +14,15 @@ from knn_xp.kernels.cpu.vectors import (
     load,
     minimum,
     splat,
+    where_less,
 )
 from knn_xp.metrics import LANES
 from knn_xp.search.select import NO_ROW
 
 # A ranking is float64 scratch with this many rows: listed distances and rows, the same sorted, and buckets.
 RANKING_ROWS = 5
+# So few rows are sorted fastest by insertion alone.
+_FEW = 4
 
 
 @inline
@@ -31,6 +34,15 @@ def minima_for(k: int) -> int:
 @helper
 def covering(bounds: np.ndarray, count: int, k: int) -> np.float32:
     """Return a value that at least ``k`` of the first ``count`` bounds do not exceed, and few more than ``k``."""
+    if count == LANES:
+        # One vector can rank all its values at once, with no branch to mispredict.
+        values = load(bounds, np.float32, 0, LANES)
+        none = covered_lanes = splat(0, np.float32)
+        for place in range(LANES):
+            covered_lanes = where_less(
+                values, splat(bounds[place], np.float32), covered_lanes, covered_lanes + 1
+            )
+        return least(where_less(covered_lanes, none + k, none + math.inf, values))
     # Floats that are not negative order as their bits do, so this bisects the bits.
     smallest, largest = splat(0x7FFFFFFF, np.int32), splat(0, np.int32)
     for start in range(0, count, LANES):
@@ -108,6 +120,29 @@ def _sort(
     distances: np.ndarray, rows: np.ndarray, ranked: np.ndarray, ranked_rows: np.ndarray, starts: np.ndarray
 ) -> None:
     """Sort into ``ranked``: roughly by spreading over buckets, then exactly by Shell's method."""
+    count = np.uint64(len(distances))
+    if count <= _FEW:
+        for place in range(count):
+            ranked[place], ranked_rows[place] = distances[place], rows[place]
+    fullest = len(distances) if count <= _FEW else _spread(distances, rows, ranked, ranked_rows, starts)
+    gap = np.uint64(fullest // 8 | 1 if fullest > 32 else 1)
+    while fullest > 1:
+        for place in range(gap, count):
+            distance, row, hole = ranked[place], ranked_rows[place], np.uint64(place)
+            while hole >= gap and _precedes(distance, row, ranked[hole - gap], ranked_rows[hole - gap]):
+                ranked[hole], ranked_rows[hole] = ranked[hole - gap], ranked_rows[hole - gap]
+                hole -= gap
+            ranked[hole], ranked_rows[hole] = distance, row
+        if gap == 1:
+            break
+        gap = np.uint64(np.int64(gap) * 3 // 8 | 1)
+
+
+@inline
+def _spread(
+    distances: np.ndarray, rows: np.ndarray, ranked: np.ndarray, ranked_rows: np.ndarray, starts: np.ndarray
+) -> int:
+    """Copy into ``ranked`` bucket by bucket, and return the size of the fullest."""
     count, largest, summed = np.uint64(len(distances)), 0.0, 0.0
     for place in range(count):
         largest, summed = max(largest, distances[place]), summed + distances[place]
@@ -127,17 +162,7 @@ def _sort(
         target = np.uint32(starts[slot])
         ranked[target], ranked_rows[target] = distances[place], rows[place]
         starts[slot] += 1
-    gap = np.uint64(fullest // 8 | 1 if fullest > 32 else 1)
-    while fullest > 1:
-        for place in range(gap, count):
-            distance, row, hole = ranked[place], ranked_rows[place], np.uint64(place)
-            while hole >= gap and _precedes(distance, row, ranked[hole - gap], ranked_rows[hole - gap]):
-                ranked[hole], ranked_rows[hole] = ranked[hole - gap], ranked_rows[hole - gap]
-                hole -= gap
-            ranked[hole], ranked_rows[hole] = distance, row
-        if gap == 1:
-            break
-        gap = np.uint64(np.int64(gap) * 3 // 8 | 1)
+    return fullest
 
 
 @inline
