@@ -98,8 +98,8 @@ def watch(index, tiling=None):
     training, paths, fallbacks = index._training, set(), set()
     prepare = training.prepared
 
-    def prepared(span, plan):
-        chunk, engine = prepare(span, plan), plan.screen.engine
+    def prepared(span, plan, k):
+        chunk, engine = prepare(span, plan, k), plan.screen.engine
         rows = span.stop - span.start if chunk.numbers is None else chunk.numbers.shape[0]
         projects = plan.embedding is not None and plan.embedding.axes is not None
         has_tree = plan.guide is not None and rows >= 2 * plan.leaf_rows

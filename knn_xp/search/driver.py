@@ -29,7 +29,7 @@ def search(
     if (
         work is HOST
         and count
-        and (chunk := training.whole(plan))
+        and (chunk := training.whole(plan, k))
         and chunk.screen.tiling(count, k) == (count, 1)
     ):
         # A single tile has nothing to share out or to merge, and is often over in microseconds.
@@ -46,7 +46,7 @@ def search(
 def _search_rows(training: Training, rows: slice, plan: Plan, job: _Job, members: Array | slice) -> None:
     """Merge the nearest of ``rows`` into the answers of the queries in ``members``."""
     for span in training.spans(rows, plan):
-        chunk = training.prepared(span, plan)
+        chunk = training.prepared(span, plan, job.best.indices.shape[1])
         unfinished = [block for batch in _batches(job, members) for block in _search_chunk(chunk, job, batch)]
         del chunk  # The next chunk needs its memory.
         if unfinished and plan.fallback is not None:

@@ -112,7 +112,7 @@ class Index:
         self._planner = Planner(self._training, engine, math.ceil(expected))
         if expected and not borrowed:
             with self._searching(expected):
-                self._training.prepared(slice(0, len(self)), self._planner.plan_for(0, 1))
+                self._training.prepared(slice(0, len(self)), self._planner.plan_for(0, 1), 1)
 
     def __len__(self) -> int:
         return int(self._training.rows.shape[0])

@@ -159,7 +159,7 @@ class Options:
         allowance = max(instead / self._verify, 2 * option.survivors / self._rows)
         screen = self._engine.screened, option.code.name, option.embedding, option.guide, option.leaf_rows
         # Repeated rows that the survey missed are one reason for a screen to fail.
-        kept = self._copies or is_fallback * max(16, 2 * self._job.k)
+        kept = self._copies or is_fallback * self._job.k
         return Plan(
             *screen,
             Copies(kept, self._engine.first_copies) if kept else None,

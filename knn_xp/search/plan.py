@@ -37,7 +37,7 @@ FindCopies: TypeAlias = Callable[[Array, int, Embedding, Resources], Array]
 
 
 class Copies(NamedTuple):
-    """How many copies of a row to keep, which suits any k up to that, and the function that finds them."""
+    """How many copies of a row to keep, unless k is larger, and the function that finds them."""
 
     kept: int
     find: FindCopies
@@ -79,12 +79,6 @@ class Plan:
     allowance: float = math.inf
     fallback: "Plan | None" = None
     chunk_rows: int | None = None
-
-    def suits(self, k: int) -> bool:
-        """Tell whether this plan and its fallbacks keep enough copies of each row for ``k`` neighbours."""
-        return (self.copies is None or k <= self.copies.kept) and (
-            self.fallback is None or self.fallback.suits(k)
-        )
 
     def __str__(self) -> str:
         steps = []

@@ -37,8 +37,10 @@ class Planner:
         old_engine, old_total, old_k = self._made_for
         # Once kernels are loaded there is no reason to go back.
         engine = choose_engine(self.engine_name, training, total) if old_engine is PORTABLE else old_engine
-        outgrown = engine is not old_engine or not old_total / 4 <= total <= 4 * old_total or k > 8 * old_k
-        if plan is None or outgrown or plan.chunk_rows or not plan.suits(k):
+        # A few queries with an unusual k cannot repay a new plan, nor should they spoil it for the rest.
+        other_k = not (old_k - 64) / 16 <= k <= 8 * old_k and 8 * queries >= min(total, 2048)
+        outgrown = engine is not old_engine or not old_total / 4 <= total <= 4 * old_total or other_k
+        if plan is None or outgrown or plan.chunk_rows:
             k = k if queries else 16
             plan = choose_plan(training, engine, Job(total, queries or 4, k))
             training.forget()

@@ -21,6 +21,7 @@ class Chunk(NamedTuple):
     screen: Screen
     first: int
     numbers: Array | None
+    largest_k: int
 
 
 class Training:
@@ -52,28 +53,28 @@ class Training:
             max(1, min(self.setting.resources.for_rows // row_bytes, _MOST_ROWS)) if row_bytes else _MOST_ROWS
         )
 
-    def whole(self, plan: Plan) -> Chunk | None:
+    def whole(self, plan: Plan, k: int) -> Chunk | None:
         """Return all the rows prepared as one chunk, if they fit."""
         count = self.rows.shape[0]
-        return self._kept.get(plan) or (
-            self.prepared(slice(0, count), plan)
-            if count <= min(self.most_rows(plan), plan.chunk_rows or count)
-            else None
-        )
+        fits = plan in self._kept or count <= min(self.most_rows(plan), plan.chunk_rows or count)
+        return self.prepared(slice(0, count), plan, k) if fits else None
 
-    def prepared(self, span: slice, plan: Plan) -> Chunk:
+    def prepared(self, span: slice, plan: Plan, k: int) -> Chunk:
+        """Return the rows in ``span``, ready to be searched for up to ``k`` neighbours."""
         whole = span.stop - span.start == self.rows.shape[0]
-        if whole and (chunk := self._kept.get(plan)) is not None:
+        if whole and (chunk := self._kept.get(plan)) is not None and k <= chunk.largest_k:
             return chunk
+        chunk, largest_k = None, _MOST_ROWS
         if self.borrowed:
             self.forget()
         rows, numbers = move(self.rows[span, ...], self.setting.backend.work), None
         if plan.narrow:
             rows = narrowed(rows, self.setting.resources)
         if plan.copies is not None and plan.embedding is not None:
-            numbers = plan.copies.find(rows, plan.copies.kept, plan.embedding, self.setting.resources)
+            largest_k = max(plan.copies.kept, k)
+            numbers = plan.copies.find(rows, largest_k, plan.embedding, self.setting.resources)
             rows = take_rows(rows, numbers)
-        chunk = Chunk(plan.screen(rows, plan, self.setting), span.start, numbers)
+        chunk = Chunk(plan.screen(rows, plan, self.setting), span.start, numbers, largest_k)
         if whole:
             if self.setting.backend.on_gpu:
                 # The next search may be on another stream.
