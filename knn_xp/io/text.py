@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -12,8 +11,10 @@ from typing import IO
 from knn_xp.io.source import Source
 
 MAX_LINE_CHARACTERS = 2**26
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030", "big5"]
+_SNIFFED_BYTES = 2**20
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+# Accented Western text is often taken for Big5 or cp1250, so those must be asked for.
+_CODE_PAGES = ["cp1252", "cp1251", "cp1253", "cp932", "cp949", "gb18030"]
 
 
 @contextmanager
@@ -22,8 +23,10 @@ def open_text(source: Source, encoding: str | None) -> Iterator[io.TextIOWrapper
     if encoding is None:
         import chardet
 
-        sample = _accented_cells(source)
-        encoding = chardet.detect(sample, include_encodings=_ENCODINGS + _CODE_PAGES)["encoding"] or "utf-8"
+        with source.open() as stream:
+            start = stream.read(_SNIFFED_BYTES)
+        guess = chardet.detect(start, max_bytes=_SNIFFED_BYTES, include_encodings=_ENCODINGS + _CODE_PAGES)
+        encoding = guess["encoding"] or "utf-8"
     try:
         codecs.lookup(encoding)
     except LookupError:
@@ -45,11 +48,3 @@ def read_lines(text: IO[str], size: int, place: str) -> list[str]:
     if len(rest) == MAX_LINE_CHARACTERS:
         raise ValueError(f"{place}: has a line over the limit of {MAX_LINE_CHARACTERS:,} characters")
     return io.StringIO(block + rest).readlines()
-
-
-def _accented_cells(source: Source) -> bytes:
-    """The first cells that are not plain ASCII. Numbers say nothing about an encoding, and drown them out."""
-    with source.open() as stream:
-        blocks = iter(lambda: stream.read(2**16) + stream.readline(2**16), b"")
-        block = next((block for block in blocks if not block.isascii()), b"")
-    return b" ".join(cell for cell in re.split(rb"[,;\t\r\n]", block) if not cell.isascii())
