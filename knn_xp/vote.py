@@ -74,11 +74,16 @@ def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         numbers = labels.astype(np.intp, copy=False)
         present = np.bincount(numbers) > 0
         return np.flatnonzero(present).astype(labels.dtype), (np.cumsum(present) - 1)[numbers]
+    if labels.dtype.kind in "US" and len(likely := np.unique(labels[:: 1 + labels.size // 2048])) < 256:
+        # Sorting text is slow, and a sample usually shows every class.
+        codes = np.searchsorted(likely[:-1], labels)
+        if np.array_equal(likely[codes], labels):
+            return likely, codes
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     # Comparing Python objects is slow, so only the distinct ones are sorted.
-    codes = {label: code for code, label in enumerate(sorted(set(labels)))}
-    return np.fromiter(codes, dtype=object), np.fromiter(map(codes.__getitem__, labels), np.int64)
+    code_of = {label: code for code, label in enumerate(sorted(set(labels)))}
+    return np.fromiter(code_of, dtype=object), np.fromiter(map(code_of.__getitem__, labels), np.int64)
 
 
 def check_targets(y: Any, rows: int) -> np.ndarray:
