@@ -1,6 +1,5 @@
 """Make an index follow a random plan, and record which shortcuts it takes, so small cases can reach them all."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
@@ -34,17 +33,17 @@ class RandomPlanner:
     def __init__(self, rng, training, engine):
         self._rng, self._training, self._engine = rng, training, choose_engine(engine, training, 1)
         self._survey = Survey(training, 0, self._engine.first_copies)
-        self._plan_for = functools.cache(self._plan)
+        self.latest = self.draw()
 
     def expect(self, queries):
         pass
 
     def plan_for(self, queries, k):
-        return self._plan_for(k)
+        return self.latest
 
-    def _plan(self, k, depth=0):
+    def draw(self, depth=0):
         rng, engine, metric = self._rng, self._engine, self._training.setting.metric
-        width = self._training.rows.shape[1]
+        rows, width = self._training.rows.shape
         # Every code is valid at every width, though the planner finds some too slow at some.
         codes = {code.name: code for size in (1, 17) for code in engine.codes(metric, size)}
         if (bits := engine.bits(metric, 16)) is not None:
@@ -67,11 +66,11 @@ class RandomPlanner:
             code.name,
             embedding,
             guide,
-            pick(rng, [32, 32, 96])
-            + self._training.rows.shape[0] // 16 * (engine.screened.engine == "portable"),
-            Copies(k + pick(rng, [0, 0, 3]), engine.first_copies) if rng.random() < 0.25 else None,
+            pick(rng, [32, 32, 96]) + rows // 16 * (engine.screened.engine == "portable"),
+            Copies(pick(rng, [1, 1, 16]), engine.first_copies) if rng.random() < 0.25 else None,
             narrow=rng.random() < 0.2,
-            **({} if allowance is None else {"allowance": allowance, "fallback": self._plan(k, depth + 1)}),
+            chunk_rows=1 + rows // pick(rng, [2, 5]) if rng.random() < 0.08 else None,
+            **({} if allowance is None else {"allowance": allowance, "fallback": self.draw(depth + 1)}),
         )
 
     def _with_axes(self, embedding):
@@ -87,7 +86,8 @@ class RandomPlanner:
 
 
 def force_plan(rng, index, engine):
-    index._planner = RandomPlanner(rng, index._training, engine)
+    with np.errstate(all="ignore"):
+        index._planner = RandomPlanner(rng, index._training, engine)
 
 
 def watch(index, tiling=None):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import knn_xp as kx
+import knn_xp.kernels.cpu.direct  # noqa: F401 - once loaded they serve engine="auto", also in a replay
 from tests import oracle
 from tests.conftest import Backend, Searcher
 from tests.hostile import DTYPES, hostile, pick
@@ -41,16 +42,17 @@ def _between(rng, low, high):
 
 
 def _shape(rng):
-    """Return rows, columns and queries that keep the oracle to about a millisecond."""
+    """Return rows, columns and queries that mostly keep the oracle to about a millisecond."""
     if rng.random() < 0.004:
         return _between(rng, 3, 12), pick(rng, _WIDE), 2
     width = pick(rng, [_between(rng, 1, 16), _between(rng, 17, 70), _between(rng, 1, 300)])
-    most = min(6000, 24_000 // width)
+    size = 10 if rng.random() < 0.06 else 1
+    most = size * min(3000, 24_000 // width)
     rows = _between(rng, 1, 100) if rng.random() < 0.15 else _between(rng, min(100, most), most)
     return (
         rows,
         width,
-        _between(rng, 1, min(600 if rng.random() < 0.1 else 24, 90_000 // (rows * (width + 4)))),
+        _between(rng, 1, min(600 if rng.random() < 0.1 else 24, size * 90_000 // (rows * (width + 4)))),
     )
 
 
@@ -61,12 +63,15 @@ def _dtypes(xp):
 
 
 def run_case(seed, number, notes):
-    """Check one search, and return the paths that it took. ``notes`` gets a description of it first."""
+    """Check one search, and return each path that it took with whether the plan was forced.
+
+    ``notes`` gets a description of the case, for the report of a failure.
+    """
     rng = np.random.default_rng([seed, number])
     knn = Searcher(_backend(pick(rng, BACKENDS)), pick(rng, ["portable", "compiled", "compiled"]))
     rows, width, count = _shape(rng)
     X, queries, story = hostile(rng, rows, width, count, _dtypes(knn.xp))
-    if rows > 1 and rows * rows * (width + 4) < 150_000 and rng.random() < 0.4:
+    if knn.xp.exact and rows > 1 and rows * rows * (width + 4) < 150_000 and rng.random() < 0.4:
         queries = None
     metric = {"metric": pick(rng, METRICS)}
     if metric["metric"] == "minkowski":
@@ -94,9 +99,8 @@ def run_case(seed, number, notes):
         np.fill_diagonal(expected, np.nan)
     order = np.argsort(expected, axis=1, kind="stable")
     ranked = np.take_along_axis(expected, order, axis=1)
+    nearest = ranked[:, :k], order[:, :k]
     try:
-        if queries is None and not knn.xp.exact and np.nanmax(expected) > np.finfo(np.float32).max:
-            return set()
         if np.isinf(ranked[:, k - 1]).any():
             with pytest.raises(ValueError, match="exceed the largest float64"):
                 index.search(asked, k)
@@ -110,12 +114,18 @@ def run_case(seed, number, notes):
             _check_identical(found, ranked[inside], order[inside])
             np.testing.assert_array_equal(np.diff(found.offsets), inside.sum(axis=1))
             paths.add("radius")
+        elif not forced and rng.random() < 0.2:
+            _check_identical(knn.fetch(kx.kneighbors(knn.put(X), asked, k, **metric)), *nearest)
+            paths.add("no index")
         else:
-            _check_identical(knn.fetch(index.search(asked, k)), ranked[:, :k], order[:, :k])
+            if rng.random() < 0.15:
+                # What the index prepared for one neighbour must not be trusted for more.
+                _check_identical(knn.fetch(index.search(asked, 1)), ranked[:, :1], order[:, :1])
+            _check_identical(knn.fetch(index.search(asked, k)), *nearest)
     finally:
         notes += ["forced plan" if forced else "chosen plan", *sorted(paths)]
-    kinds = {f"backend: {knn.xp.name}", f"metric: {metric['metric']}", "forced" if forced else "planned"}
-    return paths | kinds | ({"leaving self out"} if queries is None else set())
+    paths |= {f"backend: {knn.xp.name}", f"metric: {metric['metric']}", "all cases"}
+    return {(path, forced) for path in paths | ({"leaving self out"} if queries is None else set())}
 
 
 def _check_identical(found, distances, indices):
@@ -128,8 +138,7 @@ def _check_up_to_rounding(found, expected, nearest):
     """A general power's last bits vary, so rows that nearly tie may come in either order."""
     assert (np.diff(np.sort(found.indices, axis=1)) > 0).all()
     np.testing.assert_allclose(np.take_along_axis(expected, found.indices, axis=1), nearest, 1e-12, 1e-320)
-    slop = (1e-12, 1e-320) if found.distances.dtype == np.float64 else (1e-7, 1e-44)
-    np.testing.assert_allclose(found.distances, nearest, *slop)
+    np.testing.assert_allclose(found.distances, nearest, 1e-12, 1e-320)
 
 
 def stress(seed, numbers):
@@ -154,8 +163,9 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     given = parser.parse_args()
     reached, failures = stress(given.seed, range(given.first, given.first + given.cases))
-    for path, count in sorted(reached.items()):
-        print(f"{count:8,}  {path}")
+    print("  forced   chosen  path")
+    for path in sorted({path for path, _ in reached}):
+        print(f"{reached[path, True]:8,} {reached[path, False]:8,}  {path}")
     print(f"{len(failures):,} of {given.cases:,} cases failed")
     return 1 if failures else 0
 
