@@ -198,7 +198,7 @@ def test_the_winner_has_the_highest_probability_to_the_same_bit_on_every_backend
 
 
 def test_a_rare_text_label_among_many_rows_is_kept():
-    y = np.array(["common", "usual"] * 5_000)
+    y = np.array(["common", "usual"] * 5_000, dtype="U9")
     y[[1, 4_001]] = "a rarity", "very rare"
     X = np.arange(len(y))[:, None]
     assert kx.classify(X, y, X[[0, 1, 3, 4_001]], k=1).tolist() == [
