@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import knn_xp as kx
-import knn_xp.kernels.cpu.direct  # noqa: F401 - once loaded they serve engine="auto", also in a replay
+import knn_xp.kernels.cpu.direct  # Once loaded, kernels serve engine="auto", so a replay takes the same path.
 from tests import oracle
 from tests.conftest import Backend, Searcher
 from tests.hostile import DTYPES, hostile, pick

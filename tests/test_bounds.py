@@ -19,7 +19,7 @@ from knn_xp.kernels.cpu.scan import empty_scratch
 from knn_xp.metrics import Metric
 from knn_xp.search import embedding as embeddings
 from knn_xp.search import product
-from knn_xp.search.embedding import Embedding
+from knn_xp.search.embedding import Embedding, contracted
 from knn_xp.search.leaves import Leaves
 from knn_xp.search.plan import Plan, Setting
 from tests import oracle, plans
@@ -184,6 +184,16 @@ def test_the_bound_holds_while_the_processor_flushes_to_zero(bound):
         assert broken(*BOUNDS[bound], cases=make_case) is None
     finally:
         torch.set_flush_denormal(False)
+
+
+@pytest.mark.parametrize("skew", [0, 1e-7, 1e-3, 1])
+def test_contracted_axes_lengthen_no_vector(skew):
+    rng = np.random.default_rng(0)
+    for width, count in [(1, 1), (17, 1), (17, 8), (40, 40), (300, 128)] * 4:
+        axes = np.linalg.qr(rng.standard_normal((width, count)))[0] + skew * rng.standard_normal(
+            (width, count)
+        )
+        assert np.linalg.norm(contracted(axes).astype(np.float64), 2) <= 1
 
 
 def altering(owner, name, alter):
