@@ -157,3 +157,10 @@ def test_floats_of_one_byte_are_not_taken_for_whole_numbers(engine):
     X, query = (torch.tensor(values).to(torch.float8_e5m2) for values in ([[0.75], [0.25]], [[0.0]]))
     found = kx.kneighbors(X, query, 2, engine=engine)
     assert (found.distances.tolist(), found.indices.tolist()) == ([[0.25, 0.75]], [[1, 0]])
+
+
+def test_a_regressor_refuses_weights_that_are_all_zero(knn):
+    model = kx.KNeighborsRegressor(2, weights=lambda distances: 0 * distances, engine=knn.engine)
+    model.fit(knn.put(column([0, 1, 2], np.float32)), knn.put(np.float32([2, 4, 100])))
+    with pytest.raises(ValueError, match="all zero"):
+        model.predict(knn.put(column([0], np.float32)))
