@@ -89,7 +89,8 @@ def to_host(array: Array) -> np.ndarray:
         host = np.asarray(array)
         return host.astype(np.float32) if host.dtype.kind == "V" else host
     default = namespace(array).__array_namespace_info__().default_device()
-    return np.from_dlpack(to_device(array, default))
+    # Early releases of NumPy 2 give only read-only views of these.
+    return np.require(np.from_dlpack(to_device(array, default)), requirements="W")
 
 
 def move(array: Array, place: Place) -> Array:

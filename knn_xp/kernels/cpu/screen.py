@@ -27,8 +27,8 @@ class CodeScreen:
     engine = "compiled"
 
     def __init__(self, rows: np.ndarray, plan: Plan, setting: Setting) -> None:
-        if plan.embedding is None:
-            raise ValueError("A code screen needs an embedding.")
+        if plan.embedding is None or (plan.guide or plan.embedding).scale != plan.embedding.scale:
+            raise ValueError("A code screen needs an embedding, and any guide must be in the same units.")
         (count, width), measure = rows.shape, measure_of(setting.metric)
         self._embedding, self._allowance, self._resources = plan.embedding, plan.allowance, setting.resources
         self._form = form = format_of(plan.code, measure.norm, plan.embedding.width)
