@@ -164,3 +164,13 @@ def test_a_regressor_refuses_weights_that_are_all_zero(knn):
     model.fit(knn.put(column([0, 1, 2], np.float32)), knn.put(np.float32([2, 4, 100])))
     with pytest.raises(ValueError, match="all zero"):
         model.predict(knn.put(column([0], np.float32)))
+
+
+@pytest.mark.parametrize("scale", [1.0, 2.0**-70, 2.0**63])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
+def test_rows_that_float32_sums_would_misorder(metric, scale):
+    rng = np.random.default_rng(0)
+    row = rng.standard_normal(300).astype(np.float32) * np.float32(scale)
+    X, query = np.stack([rng.permutation(row) for _ in range(500)]), np.zeros((1, 300), np.float32)
+    found = kx.kneighbors(X, query, 3, metric=metric, engine="compiled")
+    oracle.assert_identical(found, kx.kneighbors(X, query, 3, metric=metric, engine="portable"))

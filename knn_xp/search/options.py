@@ -85,7 +85,7 @@ class Options:
         survey, k, options = self._survey, self._job.k, []
         for code in self._codes:
             if self._surveyed and survey.measurable:
-                survivors = 1.5 * survey.survivors_of_rounding(k, code.levels)
+                survivors = max(k, 1.5 * survey.survivors_of_rounding(k, code.levels) - 0.4 * k)
             else:
                 # As for Gaussian rows, whose distances crowd together more tightly than most.
                 survivors = min(self._rows, k * math.exp(min(20.0, 6 * math.sqrt(self._width) / code.levels)))

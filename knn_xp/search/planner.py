@@ -53,13 +53,10 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
     (rows, width), (metric, backend, _) = training.rows.shape, training.setting
     direct = Plan(engine.direct)
     direct_cost = job.queries * rows * engine.direct_pair(width, item_size(training.rows), metric)
-    preparing = engine.setup + rows * engine.encode_row(width)
-    if (
-        direct_cost < preparing
-        or width > _MOST_COLUMNS
-        or 4 * job.k > rows
-        or not engine.codes(metric, width)
-    ):
+    # The least that any screen must do is to code each row and verify k for each query.
+    least = engine.setup + rows * engine.encode_row(width)
+    least += job.queries * job.k * engine.verify_pair(width, item_size(training.rows))
+    if direct_cost < least or width > _MOST_COLUMNS or not engine.codes(metric, width):
         return direct
     options = Options(training, engine, job)
     if (bits := options.bits()) is not None:

@@ -4,7 +4,17 @@ import math
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import Matrix, Measure, as_matrix, copied_bytes, measure_of, measure_rows
+from knn_xp.kernels.cpu.distance import (
+    Matrix,
+    Measure,
+    as_matrix,
+    can_estimate,
+    copied_bytes,
+    estimate_limit,
+    estimate_rows,
+    measure_of,
+    measure_rows,
+)
 from knn_xp.kernels.cpu.jit import inline, kernel
 from knn_xp.kernels.cpu.ranking import (
     RANKING_ROWS,
@@ -36,7 +46,7 @@ _TOGETHER = 8
 
 
 class DirectKernel:
-    """The deciding distance of every pair."""
+    """The distance of every pair: the deciding one, or for float32 rows first an estimate."""
 
     engine = "compiled"
 
@@ -125,17 +135,15 @@ def _nearest(
     indices: np.ndarray,
     scratch: np.ndarray,
 ) -> bool:
-    measure, queries, rows = (
-        Measure(metric, norm),
-        Matrix(query_data, query_size, width),
-        Matrix(row_data, row_size, width),
+    measure, k, tile = Measure(metric, norm), distances.shape[1], scratch.shape[1]
+    queries, rows = Matrix(query_data, query_size, width), Matrix(row_data, row_size, width)
+    ranking, spare, measured = scratch[:RANKING_ROWS], scratch[RANKING_ROWS], scratch[RANKING_ROWS + 1 :]
+    chosen, (exact, listed_rows) = spare.view(np.int32), listed(ranking)
+    roughly, cached, finite = (
+        can_estimate(measure, queries, rows) and last - first > 4 * k,
+        _cached_rows(rows),
+        True,
     )
-    ranking, minima, measured = (
-        scratch[:RANKING_ROWS],
-        scratch[RANKING_ROWS].view(np.float32),
-        scratch[RANKING_ROWS + 1 :],
-    )
-    unlisted, tile, cached, finite = minima[:0].view(np.int32), scratch.shape[1], _cached_rows(rows), True
     for base in range(0, len(radii), len(measured)):
         members = range(base, min(base + len(measured), len(radii)))
         for query in members:
@@ -145,43 +153,44 @@ def _nearest(
             for done in range(0, count, cached):
                 for query in members:
                     piece = measured[query - base, done : min(done + cached, count)]
-                    measure_rows(measure, queries, query, rows, unlisted, start + done, piece)
+                    if roughly:
+                        estimate_rows(measure, queries, query, rows, start + done, piece)
+                    else:
+                        measure_rows(measure, queries, query, rows, chosen[:0], start + done, piece)
             for query in members:
-                best, best_rows = distances[query], indices[query]
+                own, radius = measured[query - base, :count], min(radii[query], distances[query, -1])
+                limit = _limit(own, radius, k, spare.view(np.float32))
                 found, largest = _shortlist(
-                    measured[query - base],
-                    count,
-                    start,
-                    min(radii[query], best[-1]),
-                    len(best),
-                    minima,
-                    ranking,
+                    own, start, estimate_limit(limit, width) if roughly else limit, ranking
                 )
-                keep_best(best, best_rows, ranking, found)
+                if roughly and found:
+                    for place in range(found):
+                        chosen[place] = listed_rows[place]
+                    measure_rows(measure, queries, query, rows, chosen[:found], start, exact[:found])
+                keep_best(distances[query], indices[query], ranking, found)
                 finite &= largest < math.inf
     return finite
 
 
 @inline
-def _shortlist(
-    measured: np.ndarray,
-    count: int,
-    first: int,
-    radius: float,
-    k: int,
-    minima: np.ndarray,
-    ranking: np.ndarray,
-) -> tuple[int, float]:
-    """List for ranking the rows that could be among the ``k`` nearest. Return how many, and the largest distance."""
+def _limit(measured: np.ndarray, radius: float, k: int, minima: np.ndarray) -> float:
+    """Return ``radius`` or, if there is none yet, a value that ``k`` rows reach once rounded to float32."""
+    groups, whole = minima_for(k), len(measured) // LANES
+    if radius < math.inf or whole < groups:
+        return radius
+    for group in range(groups):
+        lowest = splat(math.inf, np.float64)
+        for start in range(group * LANES, whole * LANES, groups * LANES):
+            lowest = minimum(load(measured, np.float64, start, LANES), lowest)
+        store(minima, group * LANES, cast(lowest, np.float32))
+    return float(covering(minima, groups * LANES, k))
+
+
+@inline
+def _shortlist(measured: np.ndarray, first: int, radius: float, ranking: np.ndarray) -> tuple[int, float]:
+    """List for ranking the rows within ``radius``. Return how many, and the largest distance of all."""
     # Rounding to float32 keeps distances in order, so it can only lengthen the list.
-    limit, groups, whole = np.float32(radius), minima_for(k), count // LANES
-    if limit == math.inf and whole >= groups:
-        for group in range(groups):
-            lowest = splat(math.inf, np.float64)
-            for start in range(group * LANES, whole * LANES, groups * LANES):
-                lowest = minimum(load(measured, np.float64, start, LANES), lowest)
-            store(minima, group * LANES, cast(lowest, np.float32))
-        limit = covering(minima, groups * LANES, k)
+    limit, count = np.float32(radius), len(measured)
     distances, rows = listed(ranking)
     found, sizes = np.uint64(0), splat(0, np.float64)
     for start in range(0, count, LANES):

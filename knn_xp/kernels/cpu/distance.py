@@ -236,6 +236,38 @@ def measure_rows(
 
 
 @helper
+def estimate_rows(
+    measure: Measure, left: Matrix, i: int, right: Matrix, first: int, estimates: np.ndarray
+) -> None:
+    """Like `measure_rows` for a norm of float32 rows, but in float32, which takes a quarter of the work."""
+    width = left.width
+    for place in range(len(estimates)):
+        lanes, start = splat(0, np.float32), (first + place) * width
+        for column in range(0, width, LANES):
+            fetch_ahead(Matrix(right.data, 4, width), first + place, column)
+            ours = load(left.data, np.float32, i * width + column, width - column)
+            gaps = ours - load(right.data, np.float32, start + column, width - column)
+            lanes = accumulate(measure.norm, lanes, gaps)
+        estimates[place] = combine(measure.norm, lanes)
+    if measure.metric == _EUCLIDEAN:
+        for place in range(len(estimates)):
+            estimates[place] = math.sqrt(estimates[place])
+
+
+@inline
+def can_estimate(measure: Measure, left: Matrix, right: Matrix) -> bool:
+    is_a_norm = measure.metric != _COSINE and measure.metric != _HAMMING
+    return is_a_norm and left.item_size == right.item_size == 4 and 16 < left.width <= 1 << 16
+
+
+@inline
+def estimate_limit(limit: float, width: int) -> float:
+    """Return the highest estimate for a row no farther than one whose distance or estimate is ``limit``."""
+    # An estimate errs by under (width + 32) * 2**-23 of itself, and by underflow. It overflows past 2**63.
+    return limit * (1 + 3 * (width + 32) * 2.0**-23) + 2.0**-48 if limit < 2.0**60 else math.inf
+
+
+@helper
 def _scaled_euclidean(left: Matrix, i: int, right: Matrix, j: int) -> float:
     lanes = splat(0, np.float64)
     for column in range(0, left.width, LANES):
