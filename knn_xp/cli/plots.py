@@ -26,7 +26,7 @@ def check_plot(path: str | None) -> None:
     if Path(path).suffix.lower() not in _FORMATS:
         raise ValueError(f"{path}: the name of a plot must end in one of {', '.join(_FORMATS)}")
     if importlib.util.find_spec("matplotlib") is None:
-        raise ImportError("--plot needs Matplotlib: pip install 'knn-xp[plot]'")
+        raise ImportError("--plot needs Matplotlib: pip install matplotlib")
 
 
 def plot_classes(path: str, comparison: Comparison, mistakes: list[Mistake]) -> None:

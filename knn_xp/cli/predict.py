@@ -100,7 +100,7 @@ def _cluster(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise ImportError("--scheduler needs Dask: pip install 'knn-xp[dask]'") from None
+        raise ImportError("--scheduler needs Dask: pip install 'dask[array,distributed]'") from None
     try:
         client = Client(address, timeout=_CONNECTION_SECONDS, set_as_default=False)
     except OSError:

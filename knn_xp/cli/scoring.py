@@ -135,7 +135,7 @@ class Scorer:
         self.model, self.k = model, check_k(model.k, count)
         self.labels = encode_labels(self.targets, count) if model.kind == "classifier" else None
         self._scales = model.vote_scales()
-        options = asdict(hardware) | {"expected_queries": expected_rows}
+        options: dict[str, Any] = asdict(hardware) | {"expected_queries": expected_rows}
         if client is None:
             self.index: Any = model.index(copy=False, **options)
         else:

@@ -21,7 +21,7 @@ def connect(client: Any) -> Any:
     try:
         import distributed
     except ImportError as error:
-        raise ImportError("knn_xp.distributed needs Dask: pip install 'knn-xp[dask]'") from error
+        raise ImportError("knn_xp.distributed needs Dask: pip install 'dask[array,distributed]'") from error
     if isinstance(client, distributed.Client):
         return client
     if client is not None:

@@ -19,7 +19,7 @@ def read_parquet(source: Source, request: Request) -> Iterator[Dataset]:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise ImportError(f"{source}: reading Parquet needs pyarrow: pip install 'knn-xp[parquet]'") from None
+        raise ImportError(f"{source}: reading Parquet needs pyarrow: pip install pyarrow") from None
     with source.open() as stream:
         try:
             yield from _read(pyarrow.parquet.ParquetFile(stream), request, str(source))

@@ -26,21 +26,22 @@ def search(
 ) -> Neighbours:
     """Return each query's ``k`` nearest rows. Those farther than ``radius`` may be left out."""
     work, count = training.setting.backend.work, queries.shape[0]
-    if (
-        work is HOST
-        and count
-        and (chunk := training.whole(plan, k))
-        and chunk.screen.tiling(count, k) == (count, 1)
-    ):
-        # A single tile has nothing to share out or to merge, and is often over in microseconds.
-        with contextlib.suppress(NotPruning):
-            return renumber(
-                chunk.screen.nearest(queries, k, np.full(count, radius), (0, 1)), 0, chunk.numbers
-            )
-    chunk, best = None, no_neighbours(work, count, k)
+    if work is HOST and count and (found := _in_one_tile(training, plan, queries, k, radius)):
+        return found
+    best = no_neighbours(work, count, k)
     job = _Job(queries, best, radius, training.setting)
     _search_rows(training, slice(0, training.rows.shape[0]), plan, job, slice(0, count))
     return best
+
+
+def _in_one_tile(training: Training, plan: Plan, queries: Array, k: int, radius: float) -> Neighbours | None:
+    """Answer a job that has nothing to share out or to merge. Those are often over in microseconds."""
+    chunk, count = training.whole(plan, k), len(queries)
+    if chunk is not None and chunk.screen.tiling(count, k) == (count, 1):
+        with contextlib.suppress(NotPruning):
+            found = chunk.screen.nearest(queries, k, np.full(count, radius), (0, 1))
+            return renumber(found, 0, chunk.numbers)
+    return None
 
 
 def _search_rows(training: Training, rows: slice, plan: Plan, job: _Job, members: Array | slice) -> None:
