@@ -79,6 +79,8 @@ class Survey:
     @cached_property
     def embedding(self) -> Embedding:
         """The map that centres the rows and brings them near 1, unmoved by a few outliers."""
+        if not self._unit and (bits := self.as_bits) is not None:
+            return Embedding(bits.centre + (self._few > bits.centre[0]).mean(axis=0) / bits.scale, bits.scale)
         rows = self._few.astype(np.float64)
         rows = unit_rows(rows) if self._unit else rows
         trim = len(rows) // 16

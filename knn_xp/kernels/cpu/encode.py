@@ -30,6 +30,7 @@ from knn_xp.kernels.cpu.vectors import (
     load,
     maximum,
     minimum,
+    nonzero,
     rint,
     splat,
     store,
@@ -83,12 +84,38 @@ def _unprojected(rows: np.ndarray, embedding: Embedding, form: Format, unsigned:
     count, width = rows.shape
     # Vectors are written whole, so each row spills into the next, and the last into this padding.
     words, terms = np.empty(count * form.words + LANES, np.int32), np.empty((count, TOTAL + 1), np.float32)
+    codes = Codes(words[:-LANES].reshape(count, form.words), terms)
+    one = _bitmap_value(rows, embedding) if form.code == BITS else 0
+    if one and _pack_bits(as_matrix(rows), one, codes.words):
+        # Only the rounding of `scale` separates these codes from their points.
+        slack = 2.0**-21 * width if form.norm else 0.0
+        terms[:] = slack, slack, 1.0, 0.0, 0.0
+        return codes
     points = np.empty((min(count, LANES, 1 + 4096 // width), -(-width // LANES) * LANES), np.float32)
     mapping = embedding.centre, embedding.scale, embedding.unit, embedding.low, embedding.high
     scratch = points, np.empty((4, LANES), np.float32)
     if count and not _encode(as_matrix(rows), *mapping, form, INT8_LEVELS * unsigned, *scratch, words, terms):
         require_finite(rows)
-    return Codes(words[:-LANES].reshape(count, form.words), terms)
+    return codes
+
+
+def _bitmap_value(rows: np.ndarray, embedding: Embedding) -> int:
+    """Return the byte that becomes a set bit, if the rows are bytes and 0 becomes a clear one. Otherwise return 0."""
+    one = min(255, max(1, round(1 / embedding.scale)))
+    in_bytes = rows.itemsize == 1 and rows.dtype.kind in "ub"
+    return one if in_bytes and embedding.scale == 1 / one and not embedding.centre.any() else 0
+
+
+@kernel
+def _pack_bits(rows: Matrix, one: int, words: np.ndarray) -> bool:
+    """Pack bytes that are all 0 or ``one``, as bitmaps are, and tell whether they were."""
+    strays = splat(0, np.uint8)
+    for row in range(len(words)):
+        for word in range(words.shape[1]):
+            given = load(rows.data, np.uint8, row * rows.width + word * LANES, rows.width - word * LANES)
+            ones = nonzero(given)
+            strays, words[row, word] = strays | (given - ones * one), lanes_above(ones, 0)
+    return not lanes_above(nonzero(strays), 0)
 
 
 @kernel

@@ -6,7 +6,7 @@ from knn_xp.compat import slices, take_rows
 from knn_xp.kernels.cpu.candidates import Judge, capacity, empty_pending
 from knn_xp.kernels.cpu.distance import as_matrix, copied_bytes, measure_of
 from knn_xp.kernels.cpu.encode import Codes, encode, projected, recode
-from knn_xp.kernels.cpu.formats import ABOVE, BELOW, FLOAT32, TOTAL, Format, format_of
+from knn_xp.kernels.cpu.formats import ABOVE, BELOW, BITS, FLOAT32, TOTAL, Format, format_of
 from knn_xp.kernels.cpu.jit import VECTOR_BITS, kernel
 from knn_xp.kernels.cpu.scan import Block, Panels, empty_scratch, search_block
 from knn_xp.kernels.cpu.tree import empty_tree, find_homes, grow
@@ -60,8 +60,10 @@ class CodeScreen:
 
     def _blocks(self, count: int, width: int) -> list[slice]:
         """Cut rows into whole panels, few enough to stay in the cache and to give every thread some."""
+        # Bits are so quick to make that small blocks would be mostly overhead.
+        least, most = (1 << 21, 1 << 21) if self._form.code == BITS else (1 << 15, 1 << 18)
         values = min(
-            1 << 18, self._resources.for_tile // 24, max(1 << 15, count * width // self._resources.threads)
+            most, self._resources.for_tile // 24, max(least, count * width // self._resources.threads)
         )
         return list(slices(count, max(1, values // (width + 8) // LANES) * LANES))
 

@@ -233,6 +233,7 @@ _register(operator.sub, "sub")
 _register(operator.mul, "mul")
 _register(operator.truediv, "div")
 _register(operator.and_, "and_")
+_register(operator.or_, "or_")
 
 
 def _folding(combine: Callable[..., Any]) -> Any:
