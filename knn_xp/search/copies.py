@@ -1,5 +1,7 @@
 """Find repeated rows, so that rows tied with the k-th are not all verified for every query."""
 
+import functools
+
 import numpy as np
 
 from knn_xp.compat import Array, as_float64, matmul, move, namespace, place_of, slices, take_rows
@@ -8,6 +10,7 @@ from knn_xp.search.embedding import Embedding
 from knn_xp.search.prepare import block_rows
 
 
+@functools.lru_cache(4)
 def mixture(width: int) -> np.ndarray:
     """Return column weights with no simple relation between them."""
     return np.cos(np.arange(1.0, width + 1) ** 2) * 2.0**28

@@ -15,7 +15,7 @@ from knn_xp.inputs import as_queries, as_rows, check_finite, check_k, is_read_on
 from knn_xp.metrics import get_metric
 from knn_xp.resources import choose_resources, single_threaded_blas
 from knn_xp.search import driver
-from knn_xp.search.plan import NotFinite, Setting
+from knn_xp.search.plan import NotFinite, Plan, Setting
 from knn_xp.search.planner import Planner
 from knn_xp.search.prepare import Training, narrowed
 from knn_xp.search.radius import Within, search_within
@@ -111,8 +111,8 @@ class Index:
         self._training = Training(rows, self._setting, borrowed=borrowed)
         self._planner = Planner(self._training, engine, math.ceil(expected))
         if expected and not borrowed:
-            with self._searching(expected):
-                self._training.prepared(slice(0, len(self)), self._planner.plan_for(0, 1), 1)
+            with self._searching(), self._blas_for(plan := self._planner.plan_for(0, 1), math.ceil(expected)):
+                self._training.prepared(slice(0, len(self)), plan, 1)
 
     def __len__(self) -> int:
         return int(self._training.rows.shape[0])
@@ -138,7 +138,7 @@ class Index:
     @property
     def plan(self) -> str:
         """How the latest search ran, or the next would, in words."""
-        with self._searching(len(self)):
+        with self._searching():
             return f"{self._setting.backend}, {self._planner.latest or self._planner.plan_for(0, 1)}"
 
     def search(self, queries: Any = None, k: int = 5) -> Neighbours:
@@ -231,11 +231,12 @@ class Index:
 
     def _nearest(self, queries: Array, k: int, radius: float = math.inf) -> Neighbours:
         count, backend = queries.shape[0], self._setting.backend
-        with self._searching(count):
+        with self._searching():
             if backend.on_gpu:
                 found = search_on_gpu(self._training, self._planner, queries, k, radius)
             else:
-                found = driver.search(self._training, self._planner.plan_for(count, k), queries, k, radius)
+                with self._blas_for(plan := self._planner.plan_for(count, k), count):
+                    found = driver.search(self._training, plan, queries, k, radius)
             farthest = float(backend.work.xp.max(found.distances[:, -1])) if count else 0.0
         if radius == farthest == math.inf:
             raise ValueError(
@@ -244,18 +245,17 @@ class Index:
             )
         return found
 
+    def _blas_for(self, plan: Plan, queries: int) -> contextlib.AbstractContextManager[None]:
+        large = self._setting.backend.product is HOST and queries * math.prod(self.rows.shape) > _SMALL_JOB
+        return single_threaded_blas() if large and plan.multiplies_matrices else contextlib.nullcontext()
+
     @contextlib.contextmanager
-    def _searching(self, queries: int) -> Iterator[None]:
-        rows = self._training.rows
-        large = self._setting.backend.product is HOST and queries * math.prod(rows.shape) > _SMALL_JOB
+    def _searching(self) -> Iterator[None]:
         try:
-            with (
-                np.errstate(all="ignore"),
-                single_threaded_blas() if large else self._setting.backend.current(),
-            ):
+            with np.errstate(all="ignore"), self._setting.backend.current():
                 yield
         except NotFinite:
-            check_finite(rows, "X")
+            check_finite(self.rows, "X")
             raise
 
 
@@ -294,7 +294,7 @@ def kneighbors(
     Neighbours
         ``distances`` and ``indices``, each of shape (queries, k), ordered by (distance, row number).
     """
-    found = None if options else search_small(X, queries, k, metric)
+    found = search_small(X, queries, k, metric, options)
     return found or borrow(X, queries, metric=metric, **options).search(queries, k)
 
 

@@ -47,17 +47,15 @@ class Options:
         query = rows * self._codes[0].pair(width) + 4 * job.k * engine.verify_pair(width, stored)
         self._budget = (rows * engine.encode_row(width) + job.queries * query) / 12
         memory = training.setting.resources.for_batch / (24 * width + 1024)
-        sampled = min(SAMPLE_ROWS, rows, int(min(memory, (self._budget - 1e5) / (6 * width + 300))))
+        sampled = min(SAMPLE_ROWS, rows, int(min(memory, (self._budget - 1e5) / (6 * width + 500))))
         self._survey = survey = Survey(training, sampled, engine.first_copies)
         self._narrow = stored > 1 and width >= 32 and job.queries * job.k > rows / 2 and survey.holds_bytes
         self._verify = engine.verify_pair(width, 1 if self._narrow else stored)
-        self._surveyed = sampled >= 96
+        self.surveyed = sampled >= 96
         self._rows, self._copies = rows, None
-        # A few queries on wide rows cannot repay even the look for repeated ones.
-        if (
-            job.queries * query > 3e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
-            and survey.copies > job.k
-        ):
+        # Only a search that takes far longer can repay the look for repeated rows.
+        looking = 3e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
+        if job.queries * query > looking * (1 if self.bits() is None else 64) and survey.copies > job.k:
             thinned = min(rows, int(survey.distinct_rows * job.k))
             ties = (survey.copies - job.k) * (self._verify + 20)
             spared = (rows - thinned) * (engine.encode_row(width) + job.queries * self._codes[0].pair(width))
@@ -84,7 +82,7 @@ class Options:
     def over_all_columns(self) -> list[Option]:
         survey, k, options = self._survey, self._job.k, []
         for code in self._codes:
-            if self._surveyed and survey.measurable:
+            if self.surveyed and len(self._codes) > 1 and survey.measurable:
                 survivors = max(k, 1.5 * survey.survivors_of_rounding(k, code.levels) - 0.4 * k)
             else:
                 # As for Gaussian rows, whose distances crowd together more tightly than most.
@@ -95,7 +93,7 @@ class Options:
     def projected(self) -> list[Option]:
         """Return projections of several widths, if the rows have structure that principal axes could catch."""
         survey, engine, width = self._survey, self._engine, self._width
-        if not (self._surveyed and self._metric.p == 2 and width > _GUIDE_WIDTH and survey.measurable):
+        if not (self.surveyed and self._metric.p == 2 and width > _GUIDE_WIDTH and survey.measurable):
             return []
         most = min(width // 2, engine.most_axes, survey.affordable_axes(1.5 * self._budget))
         found = survey.find_axes(most) if most >= _PROJECTIONS[0] and survey.contrast > 1.4 else 0

@@ -13,7 +13,7 @@ from knn_xp.search.embedding import Embedding
 from knn_xp.search.select import Neighbours
 
 # Nanoseconds of work.
-_WORTH_A_THREAD, _TASK, _LONGEST_TASK = 1.5e5, 4e6, 3e8
+_WORTH_A_THREAD, _HEAD_START, _TASK, _LONGEST_TASK = 2e5, 3e5, 4e6, 3e8
 
 
 class NotPruning(Exception):
@@ -80,6 +80,11 @@ class Plan:
     fallback: "Plan | None" = None
     chunk_rows: int | None = None
 
+    @property
+    def multiplies_matrices(self) -> bool:
+        maps = (self.embedding, self.guide)
+        return self.screen.engine == "portable" or any(each and each.axes is not None for each in maps)
+
     def __str__(self) -> str:
         steps = []
         if self.copies is not None:
@@ -130,10 +135,13 @@ def share_work(queries: int, work: float, memory: int, least: int, resources: Re
     otherwise long enough to hide the interpreter, and short enough to even out threads and let Ctrl-C in.
     """
     threads = max(1, min(resources.threads, int(queries * work / _WORTH_A_THREAD)))
-    size = max(1, min(queries, max(least, int(_TASK / work)), resources.for_tile // memory))
+    most = max(1, resources.for_tile // memory)
+    size = max(1, min(queries, max(least, int(_TASK / work)), most))
     blocks = -(-queries // size)
     if queries < 16 * threads and work > _WORTH_A_THREAD / 2:
         return size, max(-(-threads // blocks), int(size * work / _LONGEST_TASK))
     blocks = -(-blocks // threads) * threads
-    size = -(-queries // blocks)
+    # The calling thread takes the first block, and starts on it well before another thread has woken.
+    lead = min(queries // 4, int(_HEAD_START / work)) if blocks == threads > 1 else 0
+    size = min(most, -(-(queries + lead) // blocks))
     return size, max(1, int(size * work / _LONGEST_TASK))

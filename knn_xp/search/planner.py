@@ -1,8 +1,10 @@
 """Choose the plan that should be fastest, from the job's size and a survey of the rows."""
 
+import contextlib
 from dataclasses import replace
 
 from knn_xp.compat import item_size
+from knn_xp.resources import single_threaded_blas
 from knn_xp.search.engines import PORTABLE, Engine, choose_engine
 from knn_xp.search.options import Job, Options
 from knn_xp.search.plan import Plan
@@ -61,8 +63,10 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
     options = Options(training, engine, job)
     if (bits := options.bits()) is not None:
         return options.with_fallbacks(bits)
-    plain = options.over_all_columns() + options.projected()
-    best = min(plain + options.with_trees(plain), key=options.cost)
+    # BLAS threads would go on spinning after the survey, in the way of ours.
+    with single_threaded_blas() if options.surveyed else contextlib.nullcontext():
+        plain = options.over_all_columns() + options.projected()
+        best = min(plain + options.with_trees(plain), key=options.cost)
     if options.cost(best) >= direct_cost:
         return direct
     plan = options.with_fallbacks(best)

@@ -82,6 +82,8 @@ def renumber(found: Neighbours, first: int, numbers: Array | None = None) -> Nei
 def without_self(found: Neighbours, own_rows: Array) -> Neighbours:
     """Drop each query's own row from its k + 1 neighbours, or the last if earlier copies crowded it out."""
     xp = namespace(found.indices)
+    if xp.all(found.indices[:, 0] == own_rows):
+        return Neighbours(*(xp.asarray(values[:, 1:], copy=True) for values in found))
     is_self = xp.astype(found.indices[:, :-1] == own_rows[:, None], xp.int8)
     past_self = xp.cumulative_sum(is_self, axis=1, dtype=xp.int8) > 0
     return Neighbours(*(xp.where(past_self, values[:, 1:], values[:, :-1]) for values in found))

@@ -15,8 +15,10 @@ _MOST_WORK = 2.5e5
 _MOST_VALUES = 1 << 20
 
 
-def search_small(X: Any, queries: Any, k: Any, metric: Any) -> Neighbours | None:
+def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, Any]) -> Neighbours | None:
     """Run the direct kernel, or return None to leave the job, and any fault in it, to `Index`."""
+    if options and options not in ({"engine": "auto"}, {"engine": "compiled"}):
+        return None
     asked = X if queries is None else queries
     if not (
         type(X) is type(asked) is np.ndarray and type(k) is int and type(metric) is str and kernels_loaded()

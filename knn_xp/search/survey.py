@@ -212,9 +212,12 @@ class Survey:
 
 def _probe_distances(points: np.ndarray) -> np.ndarray:
     squares = np.vecdot(points, points)
-    distances = squares[:_PROBES, None] + squares[_PROBES:] - 2 * (points[:_PROBES] @ points[_PROBES:].T)
+    distances = (-2 * points[:_PROBES]) @ points[_PROBES:].T
+    distances += squares[:_PROBES, None]
+    distances += squares[_PROBES:]
     # Below this floor the expansion shows only its own rounding.
-    return np.sqrt(np.maximum(distances, np.finfo(points.dtype).eps * squares[:_PROBES, None] + 1e-30))
+    np.maximum(distances, np.finfo(points.dtype).eps * squares[:_PROBES, None] + 1e-30, out=distances)
+    return np.sqrt(distances, out=distances)
 
 
 def _orthonormal(vectors: np.ndarray) -> np.ndarray:

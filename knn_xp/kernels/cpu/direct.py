@@ -8,12 +8,19 @@ from knn_xp.kernels.cpu.distance import (
     Matrix,
     Measure,
     as_matrix,
-    can_estimate,
     copied_bytes,
-    estimate_limit,
-    estimate_rows,
     measure_of,
     measure_rows,
+)
+from knn_xp.kernels.cpu.estimate import (
+    ACROSS_ROWS,
+    IN_FLOAT32,
+    NARROW,
+    NEVER,
+    across_rows,
+    estimate_limit,
+    in_float32,
+    way_to_estimate,
 )
 from knn_xp.kernels.cpu.jit import inline, kernel
 from knn_xp.kernels.cpu.ranking import (
@@ -42,11 +49,11 @@ from knn_xp.search.prepare import require_finite
 from knn_xp.search.select import Neighbours
 
 # Queries that share each trip of the rows from memory.
-_TOGETHER = 8
+_TOGETHER = LANES
 
 
 class DirectKernel:
-    """The distance of every pair: the deciding one, or for float32 rows first an estimate."""
+    """The distance of every pair: the deciding one, or first an estimate."""
 
     engine = "compiled"
 
@@ -64,7 +71,7 @@ class DirectKernel:
     def tiling(self, queries: int, k: int) -> tuple[int, int]:
         rows, width = self._rows.shape
         work = direct_work(rows, width, k)
-        return share_work(queries, work, 16 * width + 256 * k, _TOGETHER, self._resources)
+        return share_work(queries, work, 16 * width + 256 * k + 8192, _TOGETHER, self._resources)
 
     def arrange(self, queries: np.ndarray) -> None:
         return None
@@ -81,7 +88,7 @@ class DirectKernel:
 
 def direct_work(rows: int, width: int, k: int) -> float:
     """Return roughly the nanoseconds that one query takes."""
-    return rows * (1.5 + width / 16) + 20 * k + 100
+    return rows * (1 + width / 16) + 20 * k + 100
 
 
 def nearest_directly(
@@ -90,11 +97,13 @@ def nearest_directly(
     """Return the nearest of rows ``first`` to ``last``, and whether every distance was finite."""
     count = len(radii)
     best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
-    tile = -(-max(1, min(last - first, max(2048, 4 * k))) // LANES) * LANES
+    tile = -(-max(1, min(last - first, max(1024, 4 * k))) // LANES) * LANES
     # One allocation is measurably faster on small jobs than one for each use.
     scratch = np.empty((RANKING_ROWS + 1 + min(count, _TOGETHER), tile))
     # Named tuples take Numba longer to recognise than a small search takes.
-    return best, _nearest(*measure, *queries, *rows, first, last, radii, *best, scratch)
+    return best, _nearest(
+        *measure, *queries, *rows, first, last, radii, *best, scratch, np.empty((3, LANES * NARROW))
+    )
 
 
 def distance_matrix(metric: Metric, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -134,36 +143,38 @@ def _nearest(
     distances: np.ndarray,
     indices: np.ndarray,
     scratch: np.ndarray,
+    panel: np.ndarray,
 ) -> bool:
     measure, k, tile = Measure(metric, norm), distances.shape[1], scratch.shape[1]
     queries, rows = Matrix(query_data, query_size, width), Matrix(row_data, row_size, width)
     ranking, spare, measured = scratch[:RANKING_ROWS], scratch[RANKING_ROWS], scratch[RANKING_ROWS + 1 :]
     chosen, (exact, listed_rows) = spare.view(np.int32), listed(ranking)
-    roughly, cached, finite = (
-        can_estimate(measure, queries, rows) and last - first > 4 * k,
-        _cached_rows(rows),
-        True,
-    )
+    cached, finite = _cached_rows(rows), True
     for base in range(0, len(radii), len(measured)):
         members = range(base, min(base + len(measured), len(radii)))
+        way = way_to_estimate(measure, queries, len(members), rows) if last - first > 4 * k else NEVER
         for query in members:
             clear(distances[query], indices[query])
         for start in range(first, last, tile):
             count = min(tile, last - start)
-            for done in range(0, count, cached):
+            if way == ACROSS_ROWS:
+                across_rows(
+                    measure, queries, base, rows, (start, start + count), measured[: len(members)], panel
+                )
+            for done in range(0, 0 if way == ACROSS_ROWS else count, cached):
                 for query in members:
                     piece = measured[query - base, done : min(done + cached, count)]
-                    if roughly:
-                        estimate_rows(measure, queries, query, rows, start + done, piece)
+                    if way == IN_FLOAT32:
+                        in_float32(measure, queries, query, rows, start + done, piece)
                     else:
                         measure_rows(measure, queries, query, rows, chosen[:0], start + done, piece)
             for query in members:
                 own, radius = measured[query - base, :count], min(radii[query], distances[query, -1])
                 limit = _limit(own, radius, k, spare.view(np.float32))
                 found, largest = _shortlist(
-                    own, start, estimate_limit(limit, width) if roughly else limit, ranking
+                    own, start, estimate_limit(limit, width) if way != NEVER else limit, ranking
                 )
-                if roughly and found:
+                if way != NEVER and found:
                     for place in range(found):
                         chosen[place] = listed_rows[place]
                     measure_rows(measure, queries, query, rows, chosen[:found], start, exact[:found])

@@ -21,7 +21,7 @@ from knn_xp.kernels.cpu.vectors import (
 )
 from knn_xp.metrics import LANES, NAMES, SAFE_SUMS, Metric
 
-_EUCLIDEAN, _COSINE, _HAMMING = (NAMES.index(name) for name in ("euclidean", "cosine", "hamming"))
+EUCLIDEAN, COSINE, HAMMING = (NAMES.index(name) for name in ("euclidean", "cosine", "hamming"))
 _LEAST_SAFE, _MOST_SAFE = SAFE_SUMS
 # Norms, as the orders 0 (a count of differences), 1 and 2, and this for the maximum.
 MAX_NORM = 3
@@ -205,7 +205,7 @@ def measure_rows(
     count, norm = len(distances), measure.norm
     for place in range(min(len(listed), _FETCHED_AHEAD)):
         _fetch(right, listed[place])
-    if measure.metric == _COSINE:
+    if measure.metric == COSINE:
         for place in range(count):
             distances[place] = _cosine(left, i, right, _row_at(right, listed, first, place))
         return
@@ -215,10 +215,10 @@ def measure_rows(
     ):
         for place in range(count):
             distances[place] = pair_sum(norm, left, i, right, _row_at(right, listed, first, place))
-    if measure.metric == _HAMMING:
+    if measure.metric == HAMMING:
         for place in range(count):
             distances[place] /= left.width
-    elif measure.metric == _EUCLIDEAN:
+    elif measure.metric == EUCLIDEAN:
         # Below float64, only equal rows have a sum under the safe range, and rescaling leaves them at 0.
         least = _LEAST_SAFE if max(left.item_size, right.item_size) == 8 else 0.0
         unsafe = False
@@ -233,38 +233,6 @@ def measure_rows(
                 distances[place] = math.sqrt(distances[place])
             else:
                 distances[place] = _scaled_euclidean(left, i, right, _row_at(right, listed, first, place))
-
-
-@helper
-def estimate_rows(
-    measure: Measure, left: Matrix, i: int, right: Matrix, first: int, estimates: np.ndarray
-) -> None:
-    """Like `measure_rows` for a norm of float32 rows, but in float32, which takes a quarter of the work."""
-    width = left.width
-    for place in range(len(estimates)):
-        lanes, start = splat(0, np.float32), (first + place) * width
-        for column in range(0, width, LANES):
-            fetch_ahead(Matrix(right.data, 4, width), first + place, column)
-            ours = load(left.data, np.float32, i * width + column, width - column)
-            gaps = ours - load(right.data, np.float32, start + column, width - column)
-            lanes = accumulate(measure.norm, lanes, gaps)
-        estimates[place] = combine(measure.norm, lanes)
-    if measure.metric == _EUCLIDEAN:
-        for place in range(len(estimates)):
-            estimates[place] = math.sqrt(estimates[place])
-
-
-@inline
-def can_estimate(measure: Measure, left: Matrix, right: Matrix) -> bool:
-    is_a_norm = measure.metric != _COSINE and measure.metric != _HAMMING
-    return is_a_norm and left.item_size == right.item_size == 4 and 16 < left.width <= 1 << 16
-
-
-@inline
-def estimate_limit(limit: float, width: int) -> float:
-    """Return the highest estimate for a row no farther than one whose distance or estimate is ``limit``."""
-    # An estimate errs by under (width + 32) * 2**-23 of itself, and by underflow. It overflows past 2**63.
-    return limit * (1 + 3 * (width + 32) * 2.0**-23) + 2.0**-48 if limit < 2.0**60 else math.inf
 
 
 @helper

@@ -103,7 +103,7 @@ def _bitmap_value(rows: np.ndarray, embedding: Embedding) -> int:
     """Return the byte that becomes a set bit, if the rows are bytes and 0 becomes a clear one. Otherwise return 0."""
     one = min(255, max(1, round(1 / embedding.scale)))
     in_bytes = rows.itemsize == 1 and rows.dtype.kind in "ub"
-    return one if in_bytes and embedding.scale == 1 / one and not embedding.centre.any() else 0
+    return one if in_bytes and embedding.scale == 1 / one and not np.count_nonzero(embedding.centre) else 0
 
 
 @kernel

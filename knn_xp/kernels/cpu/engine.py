@@ -33,7 +33,7 @@ COMPILED = Engine(
     _codes,
     setup=2.5e5,
     encode_row=Cost(16, 0.3 * _NARROWER),
-    direct_cost=Cost(1.5, 0.07 * _NARROWER),
+    direct_cost=Cost(0.8, 0.07 * _NARROWER),
     verify_cost=Cost(25, 0.08 + 0.04 * _NARROWER),
     most_axes=128,
     first_copies=first_copies,
