@@ -25,7 +25,7 @@ def compiled(architecture):
     nvrtc.nvrtcCompileProgram(program, len(options), options)
     outputs = []
     for name in ("ProgramLog", "PTX", "CUBIN"):
-        outputs.append(b" " * (getattr(nvrtc, f"nvrtcGet{name}Size")(program)[1] or 0))
+        outputs.append(bytearray(getattr(nvrtc, f"nvrtcGet{name}Size")(program)[1] or 0))
         getattr(nvrtc, f"nvrtcGet{name}")(program, outputs[-1])
     nvrtc.nvrtcDestroyProgram(program)
     return outputs[0].decode().strip("\0 "), outputs[1].decode(), outputs[2]
