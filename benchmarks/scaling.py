@@ -120,9 +120,9 @@ def map_against_memory(size: float, repeats: int) -> dict[str, Any]:
         job = f"{len(X):,} x {COLUMNS} float32 ({mebibytes(X.nbytes)}), {count:,} queries, k={K}"
         del X
         for capped in (False, True):
-            # Each thread of BLAS reserves a buffer that the cap would count, so both runs get two.
+            # Each thread of BLAS reserves a buffer that the cap would count, so both runs get one.
             with (
-                mock.patch.dict(os.environ, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="2"),
+                mock.patch.dict(os.environ, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"),
                 ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
             ):
                 timings.append(process.submit(_search_file, path, count, repeats, capped=capped).result())
