@@ -239,6 +239,13 @@ def sqrt(values: Array) -> Array:
     return namespace(values).sqrt(values)
 
 
+def power(values: Array, exponent: float) -> Array:
+    """Raise to a power. On the CPU, torch rounds the last few elements of an array differently from the rest."""
+    if is_torch_array(values) and values.device.type == "cpu":
+        return namespace(values).asarray(values.numpy() ** exponent)
+    return values**exponent
+
+
 def divide(values: Array, divisor: float) -> Array:
     """Divide with one rounding. By a Python number, torch on a GPU multiplies by the reciprocal instead."""
     return values / namespace(values).asarray(divisor, dtype=values.dtype, device=place_of(values).device)

@@ -9,7 +9,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from knn_xp.compat import Array, as_float64, divide, item_size, namespace, sqrt
+from knn_xp.compat import Array, as_float64, divide, item_size, namespace, power, sqrt
 
 LANES = 32
 # Sums outside this range may have lost terms to underflow or overflow, and are redone on scaled values.
@@ -67,10 +67,10 @@ class Metric:
             return ordered_sum(gaps * gaps)
         sizes = namespace(gaps).abs(gaps)
         # Small whole powers are much faster by multiplication.
-        return ordered_sum(math.prod([sizes] * int(self.p)) if self.p in (3, 4, 5) else sizes**self.p)
+        return ordered_sum(math.prod([sizes] * int(self.p)) if self.p in (3, 4, 5) else power(sizes, self.p))
 
     def _root(self, sums: Array) -> Array:
-        return sqrt(sums) if self.p == 2 else sums ** (1 / self.p)
+        return sqrt(sums) if self.p == 2 else power(sums, 1 / self.p)
 
     def reach(self, width: int, norm: float) -> Reach:
         """Bound the ``norm`` of the difference of two rows by their deciding distance.

@@ -174,3 +174,17 @@ def test_rows_that_float32_sums_would_misorder(metric, scale):
     X, query = np.stack([rng.permutation(row) for _ in range(500)]), np.zeros((1, 300), np.float32)
     found = kx.kneighbors(X, query, 3, metric=metric, engine="compiled")
     oracle.assert_identical(found, kx.kneighbors(X, query, 3, metric=metric, engine="portable"))
+
+
+def test_equal_rows_are_at_one_minkowski_distance_wherever_they_stand(xp):
+    rng = np.random.default_rng(0)
+    queries = rng.random((300, 3), np.float32)
+    for rows in (13, 37):
+        X = xp.asarray(np.zeros((rows, 3), np.float32))
+        found = kx.kneighbors(X, xp.asarray(queries), rows, metric="minkowski", p=1.5, engine="portable")
+        assert_array_equal(xp.host(found.indices), np.tile(np.arange(rows), (300, 1)))
+        for query in range(0, 300, 7):
+            alone = kx.kneighbors(
+                X, xp.asarray(queries[query]), rows, metric="minkowski", p=1.5, engine="portable"
+            )
+            assert_array_equal(xp.host(alone.distances), xp.host(found.distances)[query])

@@ -180,7 +180,8 @@ class ProductScreen:
             distances = self._verify(queries, xp.take(members, owners), self._rows_in(slots))
             radii = xp.full_like(found.radii, xp.inf)
             put_rows(radii, members, kth_smallest(xp.reshape(distances, (-1, tried)), k))
-            found.tighten(radii)
+            # These rows are verified again, and must still be inside should a general power round differently.
+            found.tighten(radii * (1 + 2.0**-32))
         limits = xp.take(found.limits, members)
         open_owners, open_groups = true_cells(minima <= limits[:, None])
         for some in slices(open_owners.shape[0], self._setting.resources.for_tile // (1024 * group)):

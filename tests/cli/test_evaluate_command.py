@@ -34,7 +34,7 @@ def test_figures_are_those_of_scikit_learn(run, points, words, peer):
     assert report["accuracy"] == pytest.approx(1 - report["error_rate"]) == np.mean(expected == truth)
     assert report["confusion_matrix"] == metrics.confusion_matrix(truth, expected).tolist()
     ours = [[row[key] for row in report["per_class"]] for key in ("precision", "recall", "f1", "total")]
-    np.testing.assert_allclose(ours, metrics.precision_recall_fscore_support(truth, expected))
+    np.testing.assert_allclose(ours, metrics.precision_recall_fscore_support(truth, expected, average=None))
 
 
 def test_leave_one_out(run, points, monkeypatch):

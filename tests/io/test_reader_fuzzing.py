@@ -58,7 +58,7 @@ def read_or_refuse(path, culprit):
     tracemalloc.start()
     try:
         return read_dataset(path)
-    except (ValueError, FileNotFoundError) as error:
+    except (ValueError, FileNotFoundError, ImportError) as error:  # the last for what looks like Parquet
         assert culprit in str(error)
         return None
     finally:
