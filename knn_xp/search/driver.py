@@ -99,16 +99,11 @@ def _batches(job: _Job, members: Array | slice) -> list[Array | slice]:
 def _blocks(screen: Screen, job: _Job, batch: Array | slice) -> tuple[list[Array | slice], int]:
     count = _count(batch)
     size, parts = screen.tiling(count, job.best.indices.shape[1])
-    if (
-        count > size
-        and (
-            order := screen.arrange(
-                take_rows(job.queries, batch) if isinstance(batch, slice) else _queries(job, batch)
-            )
-        )
-        is not None
-    ):
-        batch = take_rows(_numbers(job, batch), order)
+    if count > size:
+        # A slice is only viewed, so host queries are not sent to a device that has no use for their order.
+        queries = take_rows(job.queries, batch) if isinstance(batch, slice) else _queries(job, batch)
+        if (order := screen.arrange(queries)) is not None:
+            batch = take_rows(_numbers(job, batch), order)
     return _split(batch, size), parts
 
 
