@@ -236,7 +236,7 @@ class TestAtomicWriting:
     def test_an_interruption_leaves_the_old_file_alone(self, tmp_path):
         (tmp_path / "out").write_text("old")
         with pytest.raises(KeyboardInterrupt), write_atomically(tmp_path / "out") as stream:
-            stream.write("new")
+            stream.write(b"new")
             raise KeyboardInterrupt
         assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
@@ -244,15 +244,15 @@ class TestAtomicWriting:
         (tmp_path / "private").touch(0o600)
         (tmp_path / "link").symlink_to("private")
         with write_atomically(tmp_path / "link") as stream:
-            stream.write("é\r\n")
+            stream.write(b"new")
         assert (tmp_path / "link").is_symlink()
-        assert (tmp_path / "private").read_bytes() == b"\xc3\xa9\r\n"
+        assert (tmp_path / "private").read_bytes() == b"new"
         assert stat.S_IMODE((tmp_path / "private").stat().st_mode) == 0o600
 
     def test_a_pipe_is_written_in_place(self, tmp_path):
         os.mkfifo(tmp_path / "pipe")
         with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-            with write_atomically(tmp_path / "pipe", "wb") as stream:
+            with write_atomically(tmp_path / "pipe") as stream:
                 stream.write(b"rows")
             assert reader.read() == b"rows"
 

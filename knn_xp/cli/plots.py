@@ -79,7 +79,7 @@ def _figure(path: str, inches: tuple[float, float]) -> Iterator[Any]:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure(figsize=inches, layout="constrained")
         yield figure
-        with write_atomically(path, "wb") as file:
+        with write_atomically(path) as file:
             figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=110)
 
 

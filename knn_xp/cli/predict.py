@@ -79,7 +79,7 @@ def predict(
             known = np.array(model.row_names or row_numbers(0, len(model.rows)), object)
             writer = replace(writer, training_names=known, training_labels=scorer.targets)
         write = writer.csv if form == "csv" else writer.jsonl
-        stream = stack.enter_context(write_atomically(output, "wb")) if output else sys.stdout.buffer
+        stream = stack.enter_context(write_atomically(output)) if output else sys.stdout.buffer
         # A bar would garble rows that are scrolling past on the same terminal.
         advance = stack.enter_context(progress(expected, hidden=stream.isatty()))
         count, all_batches = 0, chain([batch], batches)

@@ -5,26 +5,19 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 
 @contextlib.contextmanager
-def write_atomically(path: str | os.PathLike[str], mode: str = "w") -> Iterator[IO[Any]]:
-    """Open a stream whose content replaces ``path`` when the block ends without an exception.
+def write_atomically(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Open a binary stream whose content replaces ``path`` when the block ends without an exception.
 
     A file that is replaced keeps its permissions, and a link to it stays a link. Pipes and devices cannot be
     replaced, so they are written directly.
-
-    Parameters
-    ----------
-    path : str or path
-    mode : {"w", "wb"}
-        Text is UTF-8, with line ends as written.
     """
-    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
     exists = os.path.exists(path)
     if exists and not os.path.isfile(path):
-        with open(path, mode, **text) as stream:
+        with open(path, "wb") as stream:
             yield stream
         return
     if exists and not os.access(path, os.W_OK):
@@ -32,7 +25,7 @@ def write_atomically(path: str | os.PathLike[str], mode: str = "w") -> Iterator[
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".knn-xp-{os.urandom(8).hex()}.tmp")
     try:
-        with open(draft, mode.replace("w", "x"), **text) as stream:
+        with open(draft, "xb") as stream:
             if exists:
                 shutil.copymode(target, draft)
             yield stream

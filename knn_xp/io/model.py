@@ -45,7 +45,7 @@ def write_model(model: SavedModel, path: str | os.PathLike[str]) -> None:
     }
     members = {name: value for name, value in members.items() if value is not None}
     header["members"] = list(members)
-    with write_atomically(path, "wb") as stream, zipfile.ZipFile(stream, "w") as archive:
+    with write_atomically(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, value in members.items():
             is_array = isinstance(value, np.ndarray) and value.dtype != object
             # A bare ZipInfo has a fixed date, so equal models give equal files.
