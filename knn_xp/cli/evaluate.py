@@ -9,7 +9,7 @@ import numpy as np
 from knn_xp.cli import options, plots
 from knn_xp.cli.console import say, table
 from knn_xp.cli.files import check_output, read_labelled
-from knn_xp.cli.results import Comparison
+from knn_xp.cli.results import Comparison, Residuals
 from knn_xp.cli.scoring import Hardware, Rules
 from knn_xp.cli.trial import Trial, split
 from knn_xp.io.dataset import Request, list_some
@@ -66,9 +66,8 @@ def evaluate(
         (training, held_out), method = split(training, test_size, seed), f"split with seed {seed}"
     trial = Trial(training, held_out, rules, hardware, (train, test or train))
     if isinstance(trial.result, Comparison):
-        unknown = np.setdiff1d(
-            trial.truth.astype(str), np.unique(np.asarray(training.y)).astype(str)
-        ).tolist()
+        known = Comparison.of(trial.truth, np.unique(np.asarray(training.y)))
+        unknown = known.classes[np.setdiff1d(known.truth, known.predicted)].astype(str).tolist()
         say([f"No training row has the test labels {list_some(unknown)}"] if unknown else [])
     rows = zip(trial.test.names, trial.truth.tolist(), trial.predicted.tolist(), strict=True)
     if as_json:
@@ -91,7 +90,7 @@ def evaluate(
     if plot and isinstance(trial.result, Comparison):
         mistakes = trial.mistakes(8) if is_image_shape(training.X.shape[1:]) else []
         plots.plot_classes(plot, trial.result, mistakes)
-    elif plot and not isinstance(trial.result, Comparison):
+    elif plot and isinstance(trial.result, Residuals):
         plots.plot_residuals(plot, trial.result)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from knn_xp.io.read import template_of
 from knn_xp.metrics import get_metric
 from knn_xp.saved import SavedModel
 from knn_xp.scaling import learn_scaling
-from knn_xp.search.select import Neighbours, without_self
+from knn_xp.search.select import Neighbours
 from knn_xp.vote import encode_labels, probabilities, vote_weights, weighted_mean, winners
 
 # What is handled at once: values of the rows to scale, and cells of the answers, which end up as text.
@@ -153,13 +153,13 @@ class Scorer:
             queries = self.model.scaling.apply(X[rows].reshape(-1, X[0].size))
             yield self._vote(self.index.search(queries, self.k), with_probabilities)
 
-    def score_training_rows(self) -> Iterator[Answers]:
-        """Yield answers for each training row, predicted from all the others."""
-        check_k(self.k, len(self.targets), leaving_one_out=True)
-        rows = self.index.rows
-        for part in slices(len(rows), _MOST_CELLS // (self.k + 3)):
-            found = Neighbours(*map(to_host, self.index.search(rows[part], self.k + 1)))
-            yield self._vote(without_self(found, np.arange(part.start, part.start + len(found.indices))))
+    def score_training_rows(self, keep: Callable[[Answers], tuple[np.ndarray, ...]]) -> tuple[Any, ...]:
+        """Predict each training row from all the others, and join what `keep` takes from each batch."""
+
+        def answer(found: Neighbours) -> tuple[np.ndarray, ...]:
+            return keep(self._vote(Neighbours(*map(to_host, found))))
+
+        return self.index.map_neighbours(self.index.check_queries(None), self.k, answer)
 
     def _vote(self, found: Neighbours, with_probabilities: bool = False) -> Answers:
         scales = None if self._scales is None else self._scales[found.indices]

@@ -9,9 +9,11 @@ import numpy as np
 
 from knn_xp.cli.console import progress
 from knn_xp.cli.results import Comparison, Residuals
-from knn_xp.cli.scoring import Hardware, Rules, Scorer, fit_model, targets_of
+from knn_xp.cli.scoring import Answers, Hardware, Rules, Scorer, fit_model, targets_of
 from knn_xp.io.dataset import Dataset
 from knn_xp.split import train_test_split
+
+_NEIGHBOURS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,16 @@ class Trial:
         scorer = Scorer(model, hardware, len(self.truth))
         self._targets = scorer.targets
         with progress(len(self.truth)) as advance:
-            parts = []
-            for answers in scorer.score(test.X) if test else scorer.score_training_rows():
-                parts.append((answers.labels, answers.neighbours.indices[:, :5].copy()))
+
+            def keep(answers: Answers) -> tuple[np.ndarray, ...]:
                 advance(len(answers.labels))
-        self.predicted, self._nearest = map(np.concatenate, zip(*parts, strict=True))
+                return answers.labels, answers.neighbours.indices[:, :_NEIGHBOURS_SHOWN].copy()
+
+            if test:
+                batches = map(keep, scorer.score(test.X))
+                self.predicted, self._nearest = map(np.concatenate, zip(*batches, strict=True))
+            else:
+                self.predicted, self._nearest = scorer.score_training_rows(keep)
         self.seconds = time.perf_counter() - start
         self.backend: str = scorer.index.plan
 

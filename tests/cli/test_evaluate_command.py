@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from knn_xp.cli import commands, scoring
+from knn_xp.cli import commands
 from knn_xp.dispatch import gpu_count
 
 
@@ -37,11 +37,19 @@ def test_figures_are_those_of_scikit_learn(run, points, words, peer):
     np.testing.assert_allclose(ours, metrics.precision_recall_fscore_support(truth, expected, average=None))
 
 
-def test_leave_one_out(run, points, monkeypatch):
-    monkeypatch.setattr(scoring, "_MOST_CELLS", 100)
+def test_leave_one_out(run, points):
     expected = cross_val_predict(KNeighborsClassifier(3), *points[:2], cv=LeaveOneOut())
     report = json.loads(run("evaluate train.csv -k 3 --json -v").stdout)
     assert [row["predicted"] for row in report["predictions"]] == expected.tolist()
+
+
+def test_leave_one_out_in_several_batches(run):
+    rows = np.random.default_rng(0).random((3000, 2))
+    labels = np.where(rows[:, 0] < 0.5, "left", "right side")
+    np.savez("rows.npz", X=rows, y=labels)
+    nearest = KNeighborsClassifier(9).fit(rows, labels)
+    report = json.loads(run("evaluate rows.npz -k 9 --memory-limit 1MiB --json -v").stdout)
+    assert [row["predicted"] for row in report["predictions"]] == nearest.predict(None).tolist()
 
 
 @pytest.mark.parametrize("size", [0.3, 20])
@@ -99,6 +107,12 @@ def test_test_labels_that_training_lacks_are_pointed_out(run):
     result = run("evaluate train.csv test.csv -k 1 --json")
     assert json.loads(result.stdout)["errors"] == 1
     assert result.stderr.endswith("No training row has the test labels 'two'\n")
+
+
+def test_a_whole_number_is_the_same_label_as_its_float(run):
+    Path("train.csv").write_text("x,label\n0,0.5\n1,0.5\n8,2\n9,2\n")
+    Path("test.csv").write_text("x,label\n9,2\n")
+    assert "No training row" not in run("evaluate train.csv test.csv -k 1").stderr
 
 
 def test_arrays_with_separate_labels(run, points):
