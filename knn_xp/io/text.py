@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -12,28 +12,27 @@ from knn_xp.io.source import Source
 
 MAX_LINE_CHARACTERS = 2**26
 _SNIFFED_BYTES = 2**20
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-# Accented Western text is often taken for Big5 or cp1250, so those must be asked for.
-_CODE_PAGES = ["cp1252", "cp1251", "cp1253", "cp932", "cp949", "gb18030"]
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_WINDOWS_PAGES = [*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5"]
+# A few words cannot tell these from Western text, whose letters they mostly share.
+_LIKE_WESTERN = ("cp1250", "cp1254", "cp1257")
+# Below this, chardet has recognised next to nothing, and names a code page by chance.
+_LEAST_CONFIDENCE = 0.03
+# A table's numbers would drown out its few words. The pattern leaves wide characters whole.
+_NUMBERS = re.compile(rb"[-+.,;|\d\s]{2,}")
 
 
 @contextmanager
 def open_text(source: Source, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     """Open a text file in the given encoding, or else in the one that its bytes suggest."""
-    if encoding is None:
-        import chardet
-
-        with source.open() as stream:
-            start = stream.read(_SNIFFED_BYTES)
-        guess = chardet.detect(start, max_bytes=_SNIFFED_BYTES, include_encodings=_ENCODINGS + _CODE_PAGES)
-        encoding = guess["encoding"] or "utf-8"
-    try:
-        codecs.lookup(encoding)
-    except LookupError:
-        raise ValueError(f"unknown encoding {encoding!r}; give a name such as utf-8 or cp1252") from None
+    encoding = _guess_encoding(source) if encoding is None else encoding
     with source.open() as stream:
         try:
-            with io.TextIOWrapper(stream, encoding) as text:
+            text = io.TextIOWrapper(stream, encoding)
+        except LookupError:
+            raise ValueError(f"unknown encoding {encoding!r}; give a name such as utf-8 or cp1252") from None
+        try:
+            with text:
                 yield text
         except UnicodeError:
             raise ValueError(
@@ -41,9 +40,29 @@ def open_text(source: Source, encoding: str | None) -> Iterator[io.TextIOWrapper
             ) from None
 
 
+def _guess_encoding(source: Source) -> str:
+    import chardet
+
+    words = b",".join(dict.fromkeys(_NUMBERS.split(source.head(_SNIFFED_BYTES))))
+    found = chardet.detect(
+        words, max_bytes=_SNIFFED_BYTES, include_encodings=_UNICODE + _WINDOWS_PAGES, compat_names=False
+    )
+    guess = found["encoding"]
+    if guess is None or guess == "ascii":
+        return "utf-8"
+    doubtful = guess in _LIKE_WESTERN or (guess in _WINDOWS_PAGES and found["confidence"] < _LEAST_CONFIDENCE)
+    if doubtful and words.decode(guess, "replace") != words.decode("cp1252", "replace"):
+        raise ValueError(
+            f"{source}: is not UTF-8, and its words do not show which code page it has; save it as UTF-8, or "
+            "pass --encoding, such as cp1252 (Western), cp1250 (Central European), cp932 (Japanese), gbk or big5"
+        )
+    return guess
+
+
 def read_lines(text: IO[str], size: int, place: str) -> list[str]:
     """Read about `size` characters, and on to the end of a line."""
-    block = text.read(size)
+    # Given utf-8 or utf-16-le by name, Python keeps the byte-order mark, which would spoil the first cell.
+    block = text.read(size).removeprefix("\ufeff")
     rest = text.readline(MAX_LINE_CHARACTERS)
     if len(rest) == MAX_LINE_CHARACTERS:
         raise ValueError(f"{place}: has a line over the limit of {MAX_LINE_CHARACTERS:,} characters")

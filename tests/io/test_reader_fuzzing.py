@@ -71,7 +71,7 @@ def read_or_refuse(path, culprit):
 def scratch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fuzz")
     (folder / "digits").mkdir()
-    (folder / "warm.csv").write_bytes("1,é\n".encode("cp1252"))
+    (folder / "warm.csv").write_bytes("1,café\n".encode("cp1252"))
     read_dataset(folder / "warm.csv")  # loads the encoding tables outside the memory cap
     return folder
 
