@@ -88,10 +88,17 @@ def header_key(name: str) -> str:
 
 
 def assign_columns(
-    header: Sequence[str] | None, kinds: Sequence[Kind], request: Request, place: str
+    header: Sequence[str] | None,
+    kinds: Sequence[Kind],
+    request: Request,
+    place: str,
+    index: Sequence[str] = (),
 ) -> Columns:
-    """Give each column its part, following the training table where there is one."""
-    table = _Table(header, kinds, place)
+    """Give each column its part, following the training table where there is one.
+
+    `index` has the headers of any columns that the file itself marks as identifying its rows.
+    """
+    table = _Table(header, kinds, place, index)
     trained = request.like.columns if request.like else None
     if trained and trained.header and header and all(trained.feature_names):
         return table.match_names(trained, request)
@@ -107,8 +114,11 @@ def assign_columns(
 
 
 class _Table:
-    def __init__(self, header: Sequence[str] | None, kinds: Sequence[Kind], place: str) -> None:
+    def __init__(
+        self, header: Sequence[str] | None, kinds: Sequence[Kind], place: str, index: Sequence[str]
+    ) -> None:
         self.kinds, self.place = kinds, place
+        self.name_headers = [*_NAME_HEADERS, *map(header_key, index)]
         self.columns = Columns(header, len(kinds), ())
         self.positions: dict[str, list[int]] = {}
         for position, name in enumerate(header or ()):
@@ -140,9 +150,16 @@ class _Table:
         features = trained.features if same_header else [self.find(name, "a feature") for name in wanted]
         free = sorted(set(range(len(self.kinds))) - set(features))
         known = "" if trained.label is None else (trained.header or ())[trained.label]
-        if known and header_key(known) in self.positions:
+        # A label given by number describes the training table, whose columns may be in another order.
+        named = isinstance(request.label, str) and header_key(request.label) in self.positions
+        if known and header_key(known) in self.positions and not named:
             request = replace(request, label=known)
         label = self.label_column(free, request)
+        if label is not None and label in features and request.labelled:
+            raise ValueError(
+                f"{self.place}, {self.columns.title(label)}: is a feature of the training data, so it cannot be "
+                "the label; give --label by name"
+            )
         return replace(self.columns, features=features, label=label, name=self.name_column(free, label))
 
     def find(self, column: str | int, purpose: str) -> int:
@@ -167,7 +184,7 @@ class _Table:
     def identifiers(self, free: list[int]) -> list[int]:
         """Columns whose header says that they identify rows, the most telling first."""
         unnamed_first = [position for position in self.named([""], free) if position == 0]
-        return self.named(_NAME_HEADERS, free) + unnamed_first
+        return self.named(self.name_headers, free) + unnamed_first
 
     def name_column(self, free: list[int], label: int | None) -> int | None:
         candidates = self.identifiers(free) + [p for p in free if self.kinds[p] == Kind.NAMES]

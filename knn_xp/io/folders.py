@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import posixpath
 import re
 from collections import Counter
@@ -96,7 +97,8 @@ def _labels(folder: Source, names: list[str], origin: str | int | None) -> np.nd
     if origin not in ("folder", "name"):
         origin = _label_origin(folder, parents, by_name)
     if origin == "folder":
-        return np.array([posixpath.basename(parent) or folder.name for parent in parents], object)
+        own_name = os.path.basename(os.path.abspath(folder.path))
+        return np.array([posixpath.basename(parent) or own_name for parent in parents], object)
     if not any(by_name):
         return None
     if not all(by_name):

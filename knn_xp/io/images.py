@@ -27,7 +27,11 @@ def read_picture(folder: Source, name: str) -> np.ndarray:
 
     with _open(folder, name) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):
+        # Only TIFF and PFM have 32-bit pixels, and those have no agreed black and white.
+        if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+            if not np.isin(np.asarray(image), np.arange(256)).all():
+                raise ValueError("its values do not fit 8-bit pixels; save the images as one .npy file")
+        elif image.mode.startswith("I"):
             return (np.asarray(image) >> 8).astype(np.uint8)
         mode = "L" if _is_grey(image) else "RGB"
         if image.has_transparency_data:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from knn_xp.io.columns import LABEL_HEADERS, Kind, header_key, text_kind
 from knn_xp.io.dataset import Request
-from knn_xp.io.numbers import TRUTHS, has_unit, is_missing, is_number
+from knn_xp.io.numbers import TRUTHS, counts_up, has_unit, is_missing, is_number
 
 # In order of preference: a later separator often occurs inside the cells of an earlier one.
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", "  ": "space", " ": "space"}
@@ -92,7 +92,7 @@ def find_layout(lines: list[str], request: Request, place: str) -> Layout:
         _kind([cells[position] for cells in data if position < len(cells)])
         for position in range(len(names) if names else width)
     ]
-    numbered = len(data) >= 10 and _counts_up([cells[0] for cells in data])
+    numbered = len(data) >= 10 and counts_up([cells[0] for cells in data])
     return Layout(separator, names, kinds, skip, titles, numbered)
 
 
@@ -175,11 +175,11 @@ def _is_header_with_numbers(
     ):
         return True
     numbers = [cell for cell in row.cells if is_number(cell)]
-    counts_up = len(numbers) > 1 and numbers == [str(position) for position in range(len(numbers))]
+    positional = len(numbers) > 1 and numbers == [str(position) for position in range(len(numbers))]
     over_text = any(
         is_number(cell) and kind != Kind.NUMBERS for cell, kind in zip(row.cells, kinds, strict=True)
     )
-    if counts_up and (over_text or not row.cells[0]):
+    if positional and (over_text or not row.cells[0]):
         return True
     whole = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) < 10]
     rises = len(whole) == len(numbers) > 2 and all(left < right for left, right in pairwise(whole))
@@ -187,7 +187,7 @@ def _is_header_with_numbers(
         kind == Kind.CATEGORIES and cell not in column
         for cell, kind, column in zip(row.cells, kinds, below, strict=True)
     )
-    if rises and len(below[0]) > 1 and (new_category or (counts_up and len(numbers) == len(kinds))):
+    if rises and len(below[0]) > 1 and (new_category or (positional and len(numbers) == len(kinds))):
         raise ValueError(
             f"{place}, line {row.line}: cannot tell whether this is a header or a row of data; "
             "pass --header or --no-header"
@@ -210,17 +210,12 @@ def _count_titles(rows: list[Row]) -> int:
     return len(rows) - 1
 
 
-def _counts_up(cells: list[str]) -> bool:
-    whole = all(cell.isdecimal() and len(cell) < 20 for cell in cells)
-    return whole and all(int(after) == int(before) + 1 for before, after in pairwise(cells))
-
-
 def _column_names(header: Row, width: int, first_column: list[str], separator: str, place: str) -> list[str]:
     # numpy.savetxt marks its header as a comment.
     names = header.cells[1:] if header.cells[0] == "#" and len(header.cells) > width else header.cells
     names = [names[0].removeprefix("# "), *names[1:]]
     # R's write.table leaves out the header of the row names altogether.
-    if len(names) == width - 1 and (_counts_up(first_column) or _kind(first_column) == Kind.NAMES):
+    if len(names) == width - 1 and (counts_up(first_column) or _kind(first_column) == Kind.NAMES):
         return ["", *names]
     if len(names) < width or (len(names) > width and separator == " "):
         raise ValueError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import tokenize
 
+import numpy as np
 from numpy.lib import format as npy_format
 
 from knn_xp.io.binary import StoredArray
@@ -17,6 +18,13 @@ MAGIC = b"\x93NUMPY"
 
 def open_npy(source: Source) -> StoredArray:
     """Read and check the header."""
+    offset, shape, fortran_order, dtype = _header(source)
+    if dtype.kind not in "biufUS":
+        raise ValueError(f"{source}: holds values of type {dtype}; save plain numbers, or text for labels")
+    return StoredArray(source, offset, dtype, shape, fortran_order)
+
+
+def _header(source: Source) -> tuple[int, tuple[int, ...], bool, np.dtype]:
     head = io.BytesIO(source.head(2**16))
     try:
         first_version = npy_format.read_magic(head) == (1, 0)
@@ -24,9 +32,7 @@ def open_npy(source: Source) -> StoredArray:
         shape, fortran_order, dtype = read_header(head)
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"{source}: not a valid .npy file: {str(error).splitlines()[0][:100]}") from None
-    if dtype.kind not in "biufUS":
-        raise ValueError(f"{source}: holds values of type {dtype}; save plain numbers, or text for labels")
-    return StoredArray(source, head.tell(), dtype, shape, fortran_order)
+    return head.tell(), shape, fortran_order, dtype
 
 
 def open_npz(archive: Source, request: Request) -> tuple[StoredArray, StoredArray | None]:
@@ -41,9 +47,13 @@ def open_npz(archive: Source, request: Request) -> tuple[StoredArray, StoredArra
             raise ValueError(f"{root}: has no array {key!r}; {listing}")
         return open_npy(root.child(key + ".npy"))
 
+    def axes(key: str) -> int:
+        _, shape, _, _ = _header(root.child(key + ".npy"))
+        return len(shape)
+
     if not chosen:
         named = [key for key in keys if key.lower() in ("x", "data", "images", "features")]
-        tables = named or [key for key in keys if len(keys) == 1 or len(array(key).shape) > 1]
+        tables = named or [key for key in keys if len(keys) == 1 or axes(key) > 1]
         if len(tables) != 1:
             raise ValueError(f"{root}: say which array holds the rows, as in {root.child('NAME')}; {listing}")
         chosen = tables[0]

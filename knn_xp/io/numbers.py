@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "?", "-", "#n/a"}
 TRUTHS = {"false": 0, "true": 1}
@@ -36,6 +37,12 @@ def is_missing(cell: str) -> bool:
 def has_unit(cell: str) -> bool:
     """Whether the cell is a quantity such as ``12 kg``, ``40%`` or ``$3``."""
     return bool(_WITH_UNIT.fullmatch(cell))
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether the cells are whole numbers that rise by one, as row numbers do."""
+    whole = all(cell.isdecimal() and len(cell) < 20 for cell in cells)
+    return whole and all(int(after) == int(before) + 1 for before, after in pairwise(cells))
 
 
 def plain_number(cell: str, decimal: str) -> str | None:

@@ -35,11 +35,14 @@ def _read(file: Any, request: Request, place: str) -> Iterator[Dataset]:
             f"{place}: {file.metadata.num_rows:,} rows of {len(header):,} columns are over the limit of "
             f"{MAX_LOADED_BYTES:,} bytes in memory"
         )
+    # pandas saves an index as columns like any other, unless it is a plain range.
+    saved_index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+    index = [name for name in saved_index if isinstance(name, str)]
     columns, start = None, 0
     for batch in file.iter_batches(max(1, 4 * BATCH_BYTES // max(row_bytes, 1024))):
         if columns is None:
             kinds = [_kind(column) for column in batch.columns]
-            columns = assign_columns(header, kinds, request, place)
+            columns = assign_columns(header, kinds, request, place, index)
             notes = (f"{place}: Parquet, {columns.describe(kinds)}",)
         label = columns.label if request.labelled else None
         for position in [*columns.features, *([] if label is None else [label])]:

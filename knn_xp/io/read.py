@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import gzip
 import math
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Literal
 
 import numpy as np
 
 from knn_xp.io import digits, idx, images, npy
-from knn_xp.io.arrays import label_vector, read_array
-from knn_xp.io.columns import LABEL_HEADERS, header_key
+from knn_xp.io.arrays import read_array
 from knn_xp.io.dataset import Dataset, Request, Template, describe_shape
 from knn_xp.io.delimited import read_delimited
 from knn_xp.io.folders import read_files, read_folder
-from knn_xp.io.labels import parse_labels
+from knn_xp.io.labels import parse_labels, read_labels
 from knn_xp.io.parquet import read_parquet
 from knn_xp.io.source import MAX_LOADED_BYTES, Source, file_on_disk, open_source
 from knn_xp.io.style import ImageStyle, is_image_shape
-from knn_xp.io.text import open_text, read_lines
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".parquet")
 
@@ -108,7 +102,7 @@ def read_whole(path: str | os.PathLike[str], request: Request) -> Dataset:
     X = last.X if len(batches) == 1 else np.concatenate([batch.X for batch in batches])
     y = None if last.y is None else np.concatenate([batch.y for batch in batches])
     if request.labels is not None:
-        y = _read_labels(request.labels, len(X), request.encoding)
+        y = read_labels(request.labels, len(X), request.encoding)
     if y is not None and y.dtype == object:
         y = parse_labels(y, os.fspath(path), last.columns is not None and not request.exact_labels)
     return replace(
@@ -119,30 +113,16 @@ def read_whole(path: str | os.PathLike[str], request: Request) -> Dataset:
 def read_batches(path: str | os.PathLike[str], request: Request) -> Generator[Dataset, None, None]:
     """Yield an input in batches of bounded size. The last one has all the notes."""
     empty = True
-    with _opened(path) as source:
+    with open_source(path) as source:
         for batch in _choose_reader(source, request):
             if request.like:
                 _check_shape(batch.X.shape[1:], request.like.shape, source)
+            elif request.ignore and not batch.columns:
+                raise ValueError(f"{source}: is not a table, so --ignore cannot leave out any of its columns")
             empty = False
             yield batch
     if empty:
         raise ValueError(f"{path}: has no rows of data")
-
-
-@contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[Source]:
-    try:
-        with open_source(path) as source:
-            yield source
-    except (
-        zipfile.BadZipFile,
-        gzip.BadGzipFile,
-        zlib.error,
-        EOFError,
-        NotImplementedError,
-        UnicodeError,
-    ) as error:
-        raise ValueError(f"{path}: the file is damaged or cut off ({error})") from None
 
 
 def _choose_reader(source: Source, request: Request) -> Iterator[Dataset]:
@@ -181,23 +161,3 @@ def _check_shape(shape: tuple[int, ...], trained: tuple[int, ...], source: Sourc
             f"{source}: each row has {describe_shape(shape)} values, "
             f"but each training row has {describe_shape(trained)}"
         )
-
-
-def _read_labels(path: str, count: int, encoding: str | None) -> np.ndarray:
-    with _opened(path) as source:
-        if not source.is_file():
-            raise ValueError(f"{source}: is not a file of labels")
-        head = source.head(len(npy.MAGIC))
-        if head == npy.MAGIC or idx.starts_like_idx(head):
-            y = label_vector(npy.open_npy(source) if head == npy.MAGIC else idx.open_idx(source))
-        else:
-            with open_text(source, encoding) as text:
-                blocks = iter(lambda: read_lines(text, 2**20, path), [])
-                cells = (line.strip().strip('"') for line in chain.from_iterable(blocks))
-                y = np.array(list(islice(filter(None, cells), count + 2)), object)
-            if len(y) and header_key(y[0]) in (*LABEL_HEADERS, "y") and y[0] not in y[1:]:
-                y = y[1:]
-    if len(y) != count:
-        found = f"{len(y):,}" if len(y) < count else "more"
-        raise ValueError(f"{path}: needs one label for each of the {count:,} rows, but has {found}")
-    return y

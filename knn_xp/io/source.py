@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import IO, cast
 MAX_ITEM_BYTES = 256 * 2**20  # one image, one digit matrix or one row of an array
 MAX_LOADED_BYTES = 64 * 2**30  # a data set that is held in memory whole
 _MAX_DEFLATE_RATIO = 1032  # two bits of a deflate stream stand for at most 258 bytes
+_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError, UnicodeError)
 _SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir"}
 
 
@@ -125,8 +127,22 @@ def file_on_disk(path: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def open_source(path: str | os.PathLike[str]) -> Iterator[Source]:
-    """Find `path`, which may lead into a zip archive, as ``digits.zip/testDigits`` does."""
+    """Find `path`, which may lead into a zip archive, as ``digits.zip/testDigits`` does.
+
+    Damage that shows while it is being read becomes a ValueError.
+    """
+    try:
+        with _find(path) as source:
+            yield source
+    except _DAMAGE as error:
+        raise ValueError(f"{path}: the file is damaged or cut off ({error})") from None
+
+
+@contextmanager
+def _find(path: str | os.PathLike[str]) -> Iterator[Source]:
     given, outer = Path(path), file_on_disk(path)
+    if not os.fspath(path):  # as from an unset shell variable; Path would make it the working folder
+        raise FileNotFoundError("the name of the input is empty; give a file or a folder")
     if not outer.exists():
         raise FileNotFoundError(f"{given}: no such file or folder")
     if not outer.is_file() and not outer.is_dir():

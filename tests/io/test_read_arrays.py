@@ -67,6 +67,29 @@ def test_labels_from_a_file_of_their_own(tmp_path):
         read_dataset(tmp_path / "X.npy", labels=tmp_path / "y.npy")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,a\n1,b\n2,a\n", "several columns"),
+        (",kind\n0,1\n1,2\n2,1\n", "several columns"),
+        ("1\nNaN\n2\n", r"row 1 .* missing \('NaN'\)"),
+        ("species\na\nb\na\n", "one more; if 'species' is a header"),
+        ("label\na\nb\na\nb\nb\nb\n", "but has more"),
+    ],
+)
+def test_faulty_files_of_labels(tmp_path, text, message):
+    np.save(tmp_path / "X.npy", X[:3])
+    (tmp_path / "y.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_dataset(tmp_path / "X.npy", labels=tmp_path / "y.csv")
+
+
+def test_only_a_table_has_columns_to_ignore(tmp_path):
+    np.save(tmp_path / "X.npy", X[:, 0])
+    with pytest.raises(ValueError, match="not a table, so --ignore"):
+        read_dataset(tmp_path / "X.npy", ignore=[1])
+
+
 @pytest.mark.parametrize("array", [X, np.asfortranarray(X), X.astype(">f4"), X > 50], ids=range(4))
 def test_npy_is_mapped_whole_or_read_in_batches(tmp_path, monkeypatch, array):
     np.save(tmp_path / "X.npy", array)
@@ -111,6 +134,7 @@ def test_arrays_that_are_not_rows_of_numbers(tmp_path, array, message):
         ({"arr_0": X, "arr_1": Y}, "", None),
         ({"pixels": X, "Target": Y, "weights": Y + 1}, "", None),
         ({"pixels": X, "digit": Y}, "", "digit"),
+        ({"pixels": X, "y": Y, "version": 2, "settings": {"seed": 0}}, "", None),
         ({"x_train": X + 1, "y_train": Y + 1, "x_test": X, "y_test": Y}, "x_test", None),
     ],
 )

@@ -117,6 +117,12 @@ def test_where_labels_come_from(tmp_path, names, labels):
     assert (None if data.y is None else data.y.tolist()) == labels
 
 
+@pytest.mark.parametrize("path", [".", NAMES[0], f"../digits/{NAMES[0]}"])
+def test_a_folder_gives_its_name_however_it_is_reached(folder, monkeypatch, path):
+    monkeypatch.chdir(folder)
+    assert set(read_dataset(path, label="folder").y) == {"digits"}
+
+
 def test_a_name_without_a_label_among_labelled_ones(folder):
     with pytest.raises(ValueError, match=r"mystery\.txt: the name gives no label"):
         read_dataset(write(folder, {"mystery.txt": as_text(MATRICES[0])}))
@@ -125,6 +131,8 @@ def test_a_name_without_a_label_among_labelled_ones(folder):
 def test_missing_and_empty_places(tmp_path):
     with pytest.raises(FileNotFoundError, match="no such file or folder"):
         read_dataset(tmp_path / "nothing")
+    with pytest.raises(FileNotFoundError, match="is empty"):
+        read_dataset("")
     with pytest.raises(ValueError, match="holds no digit matrices"):
         read_dataset(tmp_path)
 
@@ -142,6 +150,15 @@ def test_pictures_keep_their_pixels(tmp_path):
     np.testing.assert_array_equal(data.X[:3, ..., 1], grey)
     assert data.X[3, 0, 0].tolist() == [10, 20, 30]
     assert data.notes[0].endswith("1 resized to 6 x 9")
+
+
+@pytest.mark.parametrize(("dtype", "unfit"), [(np.float32, 0.5), (np.float32, 300), (np.int32, -1000)])
+def test_wide_pixels_are_not_clipped(tmp_path, dtype, unfit):
+    Image.fromarray(np.array([[0, 7, 255]], dtype)).save(tmp_path / "a.tif")
+    assert read_dataset(tmp_path).X.tolist() == [[[0, 7, 255]]]
+    Image.fromarray(np.array([[0, 1, unfit]], dtype)).save(tmp_path / "a.tif")
+    with pytest.raises(ValueError, match=r"a\.tif: .*do not fit 8-bit"):
+        read_dataset(tmp_path)
 
 
 def test_a_photograph_is_turned_upright(tmp_path):

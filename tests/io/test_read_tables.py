@@ -125,8 +125,63 @@ def test_the_encoding_can_be_given(read):
     assert read("1,2,好瓜\n3,4,坏瓜\n".encode("gbk"), encoding="gbk").y.tolist() == ["好瓜", "坏瓜"]
     with pytest.raises(ValueError, match="cannot be read as ascii"):
         read(table(), encoding="ascii")
-    with pytest.raises(ValueError, match="unknown encoding"):
-        read(table(), encoding="klingon")
+    for name in ("klingon", "hex"):
+        with pytest.raises(ValueError, match="unknown encoding"):
+            read(table(), encoding=name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_under_a_given_encoding(read, encoding):
+    data = read("\ufeff1,x\n2,y\n".encode(encoding), encoding=encoding)
+    assert (data.X.tolist(), data.y.tolist()) == ([[1], [2]], ["x", "y"])
+
+
+@pytest.mark.parametrize("columns", [2, 60])
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "café tea"),
+        ("cp1252", "groß klein müde"),
+        ("cp1251", "да нет"),
+        ("big5", "好瓜 壞瓜"),
+        ("big5", "喜歡 不喜歡 一般"),
+        ("gbk", "喜欢 不喜欢 一般"),
+        ("gbk", "好瓜 坏瓜"),
+        ("cp949", "고양이 강아지"),
+        ("utf-16-le", "cat dog"),
+    ],
+)
+def test_code_pages_are_recognised_among_many_numbers(read, encoding, words, columns):
+    labels = words.split() * 20
+    numbers = np.random.default_rng(0).random((len(labels), columns)).round(3).astype(str)
+    text = "".join(",".join([*row, label]) + "\n" for row, label in zip(numbers, labels, strict=True))
+    assert read(text.encode(encoding)).y.tolist() == labels
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1250", "dużo mało średnio"),
+        ("cp1250", "červená zelená žlutá"),
+        ("cp1254", "küçük büyük ağ\u0131r"),
+        ("cp932", "犬 猫"),
+    ],
+)
+def test_a_doubtful_code_page_must_be_named(read, encoding, words):
+    content = "".join(f"1.5,{word}\n" for word in words.split()).encode(encoding)
+    with pytest.raises(ValueError, match=r"which code page.*--encoding"):
+        read(content)
+    assert read(content, encoding=encoding).y.tolist() == words.split()
+
+
+def test_a_plain_start_is_not_taken_for_a_code_page(read, monkeypatch):
+    monkeypatch.setattr("knn_xp.io.text._SNIFFED_BYTES", 100)
+    text = "a,b,label\n" + "1,2,x\n" * 50 + "3,4,très peu\n"
+    data = read(text)
+    assert data.y[-1] == "très peu"
+    assert " text" not in data.notes[0]
+    with pytest.raises(ValueError, match="--encoding"):
+        read(text.encode("cp1252"))
 
 
 def test_one_line_says_how_the_table_was_read(read):
@@ -239,6 +294,14 @@ def test_columns_are_matched_to_the_training_table(read):
         read("1,2\n", like=training)
 
 
+def test_the_label_of_a_table_that_is_matched_by_name(read):
+    training = read("a,b,y\n1,2,0\n3,4,1\n", label=3)
+    assert read("y,a,b\n7,1,2\n", like=training, label=3).y.tolist() == [7]
+    assert read("a,b,y,truth\n1,2,7,8\n", like=training, label="truth").y.tolist() == [8]
+    with pytest.raises(ValueError, match=r"column 3 \('b'\): is a feature"):
+        read("truth,a,b\n7,1,2\n", like=training, label=3)
+
+
 def test_a_headerless_table_follows_the_training_positions(read):
     data = read("9,5,6\n", like=read("7,1,2\n8,3,4\n", label=1))
     assert (data.X.tolist(), data.y.tolist()) == ([[5, 6]], [9])
@@ -303,3 +366,11 @@ def test_parquet(tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match="not a valid Parquet file"):
         read_dataset(path)
+
+
+def test_a_pandas_index_in_parquet_is_no_feature(tmp_path):
+    pytest.importorskip("pyarrow")
+    frame = pytest.importorskip("pandas").DataFrame({"patient": [907, 15, 4], "age": [30, 40, 50]})
+    frame.set_index("patient").to_parquet(tmp_path / "data.parquet")
+    data = read_dataset(tmp_path / "data.parquet")
+    assert (data.X.tolist(), data.y, data.names) == ([[30], [40], [50]], None, ["907", "15", "4"])
