@@ -123,7 +123,7 @@ def select_k(
         from knn_xp.estimators.folds import folds
 
         check_finite(rows, "X")
-        scores = np.mean([score(*fold) for fold in folds(cv, targets, groups, not regression)], axis=0)
+        scores = np.mean([score(*fold) for fold in folds(cv, X, targets, groups, not regression)], axis=0)
     listed = np.array(candidates)
     return Selection(int(listed[scores == scores.max()].min()), listed, scores)
 
@@ -146,6 +146,9 @@ def _r_squared(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """Return R squared for each k, averaged over outputs. A constant output scores 1 if met, and else 0."""
     if len(truth) < 2:
         raise ValueError("R squared needs at least 2 test rows in a fold. For leave-one-out, leave cv out.")
+    # A power of two changes no rounding, and keeps the squares in range.
+    exponents = np.frexp(np.abs(truth).max(axis=0))[1]
+    truth, predicted = np.ldexp(truth, -exponents), np.ldexp(predicted, -exponents)
     missed = np.square(predicted - truth).sum(axis=0)
     total = np.square(truth - truth.mean(axis=0)).sum(axis=0)
     scores = np.where(total > 0, 1 - missed / np.where(total > 0, total, 1), missed == 0)

@@ -3,7 +3,7 @@
 Weights are summed in a fixed order, so votes are as identical between backends as neighbours are.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +14,9 @@ from knn_xp.inputs import as_array, check_finite
 from knn_xp.metrics import ordered_sum
 
 Weights: TypeAlias = str | Callable[[Array], Any] | None
+
+# A sum of weighted targets below this may have lost terms to underflow.
+_LEAST_SAFE_SUM = 2.0**-960
 
 
 class Labels(NamedTuple):
@@ -32,22 +35,60 @@ class Labels(NamedTuple):
 
 def host_labels(y: Any) -> np.ndarray:
     """Return labels as a NumPy array, without turning numbers into text or rounding large whole numbers."""
+    if isinstance(y, np.ma.MaskedArray) and np.any(y.mask):
+        raise ValueError(f"y is masked in row {np.argwhere(y.mask)[0, 0]}. Drop unlabelled rows.")
     if is_array_api_obj(y):
-        return to_host(y)
+        return np.asarray(to_host(y))
     if hasattr(y, "__array__"):
         return np.asarray(y)
-    if isinstance(y, str) or not isinstance(y, Iterable):
-        raise TypeError(f"y must list one label for each row, but is {y!r:.60}.")
+    if isinstance(y, str | set | frozenset | Mapping) or not isinstance(y, Iterable):
+        raise TypeError(f"y must list one label for each row, in order, but is {y!r:.60}.")
     given = np.fromiter(y, dtype=object)
-    kinds = set(map(type, given))
-    if list in kinds:
-        return np.asarray(given.tolist())
-    if not all(issubclass(kind, int | float | complex | str | bytes | np.generic) for kind in kinds):
-        return given
+    if not _are_scalars(given):
+        items = list(map(_unboxed, given))
+        given = np.array(items, object) if list in map(type, items) else np.fromiter(items, object)
+        if not _are_scalars(given):
+            return given
+    return _typed(given)
+
+
+def join_labels(parts: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
+    """Concatenate labels. NumPy alone would round large whole numbers to join them with another type."""
+    joined = np.concatenate(parts, axis)
+    if joined.dtype.kind == "f" and any(part.dtype.kind in "iu" for part in parts):
+        return _typed(np.concatenate(parts, axis, dtype=object))
+    return joined
+
+
+def _unboxed(item: Any) -> Any:
+    """Turn an array into Python values. Equal tensors hash differently, so each would be a class of its own."""
+    return to_host(item).tolist() if is_array_api_obj(item) and not isinstance(item, np.generic) else item
+
+
+def _are_scalars(labels: np.ndarray) -> bool:
+    kinds = set(map(type, labels.flat))
+    return all(issubclass(kind, int | float | complex | str | bytes | np.generic) for kind in kinds)
+
+
+def _typed(given: np.ndarray) -> np.ndarray:
+    """Give an object array of scalars a dtype of NumPy's, if one holds every value unchanged."""
     labels = np.asarray(given.tolist())
     # Among text, a NaN would have become the label "nan".
     kept_nan = (given != given) & (labels.dtype.kind == "f")
     return given if labels.dtype.kind in "USf" and not np.all((labels == given) | kept_nan) else labels
+
+
+def check_present(labels: np.ndarray) -> None:
+    """Refuse labels, of shape (rows,) or (rows, outputs), that stand for a missing one."""
+    try:
+        missing = labels != labels
+    except TypeError as error:
+        raise TypeError(f"The labels in y must all be present: {error}. Drop unlabelled rows.") from None
+    if labels.dtype == object:
+        missing |= np.equal(labels, np.array(None))
+    if missing.any():
+        row = np.argwhere(missing)[0, 0]
+        raise ValueError(f"y has no label (NaN or None) in row {row}. Drop unlabelled rows.")
 
 
 def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
@@ -56,15 +97,11 @@ def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must have one label for each of the {rows} rows, but has shape {labels.shape}.")
     labels = labels.reshape(rows)
+    check_present(labels)
     try:
-        missing = labels != labels
-        if labels.dtype == object:
-            missing |= np.equal(labels, np.array(None))
-        if missing.any():
-            raise ValueError(f"y has no label (NaN or None) in row {missing.argmax()}. Drop unlabelled rows.")
         classes, codes = _distinct(labels)
     except TypeError as error:
-        raise TypeError(f"The labels in y must all be present and of one sortable type: {error}") from None
+        raise TypeError(f"The labels in y must all be of one sortable type: {error}") from None
     return Labels(classes, move(codes.astype(np.int64, copy=False), place))
 
 
@@ -95,7 +132,7 @@ def check_targets(y: Any, rows: int) -> np.ndarray:
     return np.array(given, dtype=np.float64, order="C")
 
 
-def check_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
+def check_sample_weight(sample_weight: Any, rows: int, *, allow_all_zero: bool = False) -> np.ndarray:
     """Return a float64 host copy of one weight a row, of shape (rows,). One number stands for all rows."""
     given = to_host(as_array(sample_weight, "sample_weight"))
     if given.shape not in ((), (rows,)):
@@ -104,7 +141,7 @@ def check_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
     if (wrong := ~((scales >= 0) & (scales < np.inf))).any():
         row = wrong.argmax()
         raise ValueError(f"sample_weight must be finite and not negative, but is {scales[row]} in row {row}.")
-    if not scales.any():
+    if not (allow_all_zero or scales.any()):
         raise ValueError("sample_weight is zero in every row, but at least one weight must be above zero.")
     return scales
 
@@ -142,7 +179,9 @@ def decode_labels(classes: np.ndarray, codes: Array) -> Any:
     if place is not HOST and classes.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             moved = move(classes, place)
-        if np.array_equal(to_host(moved), classes):
+            # Compared as floats, whole numbers that the move has rounded would still seem equal.
+            intact = np.array_equal(to_host(moved).astype(classes.dtype), classes)
+        if intact:
             with place.current():
                 return gather(moved, codes)
     return classes[to_host(codes)]
@@ -177,7 +216,8 @@ def vote_weights(distances: Array, weights: Weights, scales: Array | None = None
     xp = place.xp
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         if callable(weights):
-            given = weights(distances)
+            # The function may work in place, and the distances may serve further votes.
+            given = weights(xp.asarray(distances, copy=True))
             votes = xp.astype(
                 move(given if is_array_api_obj(given) else np.asarray(given), place), xp.float64
             )
@@ -241,7 +281,14 @@ def winners(codes: Array, votes: Array, classes: int, ties: str = "lowest") -> t
 def weighted_mean(targets: Array, votes: Array) -> Array:
     """Return the mean of the neighbours' ``targets``, of shape (queries, k) or (queries, k, outputs)."""
     xp = namespace(targets)
-    targets, totals = xp.astype(targets, xp.float64, copy=False), ordered_sum(votes)
-    if targets.ndim == 2:
-        return ordered_sum(targets * votes) / totals
-    return ordered_sum(xp.permute_dims(targets, (0, 2, 1)) * votes[:, None, :]) / totals[:, None]
+    targets = xp.astype(targets, xp.float64, copy=False)
+    if targets.ndim == 3:
+        targets, votes = xp.permute_dims(targets, (0, 2, 1)), votes[:, None, :]
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums, totals = ordered_sum(targets * votes), ordered_sum(votes)
+        means = sums / totals
+    # Shares of the vote keep every product in range, but would round even the mean of whole numbers.
+    unsafe = ~xp.isfinite(means) | ((xp.abs(sums) < _LEAST_SAFE_SUM) & (totals < 1))
+    if xp.any(unsafe):
+        return xp.where(unsafe, ordered_sum(targets * (votes / totals[..., None])), means)
+    return means

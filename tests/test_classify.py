@@ -121,6 +121,7 @@ def test_bad_tie_rule():
         [b"z", b"y", b"x"],
         [-7, 10**12, 3],
         [2**63 + 1, 2**63 + 2, -1],
+        [2**63 + 1, 2**63 + 2, 2**64 - 1],
         [0.1, -2.5, 1e300],
         [True, False, True],
         [datetime.date(2020, 1, day) for day in (3, 1, 2)],
@@ -132,6 +133,11 @@ def test_labels_come_back_as_given(knn, labels):
     predicted = knn.classify([[0], [1], [2]], labels, [[2], [0], [1]], 1).tolist()
     assert predicted == [labels[2], labels[0], labels[1]]
     assert type(predicted[0]) is type(labels[0])
+
+
+def test_labels_listed_as_one_array_each(xp):
+    labels = [xp.asarray(label) for label in (1, 0, 1)]
+    assert kx.classify([[0], [1], [2]], labels, [[0]], 3).tolist() == [1]
 
 
 def test_80_000_classes(knn):
@@ -155,9 +161,14 @@ def test_labels_from_a_data_frame_go_by_position(dtype):
         (np.eye(3), ValueError, r"shape \(3, 3\)"),
         ([0, np.nan, 1], ValueError, "in row 1"),
         (["a", "b", None], ValueError, "in row 2"),
+        ([np.int8(1), None, np.int8(2)], ValueError, "in row 1"),
         (["a", np.nan, "b"], ValueError, "in row 1"),
         (["1", 1, 2], TypeError, "one sortable type"),
+        ([["a"], [np.nan], ["b"]], ValueError, "in row 1"),
+        (np.ma.masked_equal([4, 5, 6], 6), ValueError, "masked in row 2"),
         (None, TypeError, "y must list one label"),
+        ({4, 5, 6}, TypeError, "in order"),
+        ({0: "a", 1: "b", 2: "c"}, TypeError, "in order"),
     ],
     ids=str,
 )
@@ -181,6 +192,14 @@ def xp64(xp):
 def test_a_mean_over_exact_matches_ignores_the_rest(xp64):
     votes = vote_weights(xp64.asarray([[0.0, 0.0, 1.0]]), "distance")
     assert xp64.host(weighted_mean(xp64.asarray([[2, 4, 100]]), votes)).tolist() == [3.0]
+
+
+@pytest.mark.parametrize(("distance", "target"), [(1e-300, 1e10), (1e200, 1e-200), (0.25, 5e307), (4, 1)])
+def test_a_mean_is_right_where_weights_times_targets_are_out_of_range(xp64, distance, target):
+    votes = vote_weights(xp64.asarray(distance * np.array([[1.0, 3.0]])), "distance")
+    targets = target * np.array([[[3.0, 1.0], [-1.0, 1.0]]])
+    assert_allclose(xp64.host(weighted_mean(xp64.asarray(targets), votes)), [[2 * target, target]])
+    assert_allclose(xp64.host(weighted_mean(xp64.asarray(targets[..., 0]), votes)), [2 * target])
 
 
 @pytest.mark.parametrize("classes", [4, 500])

@@ -66,6 +66,34 @@ def test_ties_fall_as_they_would_on_refitting(ties, cv):
     )
 
 
+def test_a_splitter_sees_the_rows():
+    class ByFirstColumn(model_selection.KFold):
+        def split(self, rows, y=None, groups=None):
+            yield rows[:, 0] < 0.7, rows[:, 0] >= 0.7
+
+    early = X[:, 0] < 0.7
+    expected = neighbors.KNeighborsClassifier(3).fit(X[early], LABELS[early]).score(X[~early], LABELS[~early])
+    assert kx.select_k(X, LABELS, [3], cv=ByFirstColumn()).scores[0] == expected
+
+
+def test_a_weight_function_may_work_in_place():
+    def in_place(distances):
+        distances *= -9
+        return np.exp(distances)
+
+    found, expected = (
+        kx.select_k(X, NUMBERS, KS, regression=True, weights=weights).scores
+        for weights in (in_place, lambda distances: np.exp(-9 * distances))
+    )
+    assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_r_squared_does_not_depend_on_the_unit(unit):
+    found, expected = (kx.select_k(X, y, KS, regression=True).scores for y in (unit * NUMBERS, NUMBERS))
+    assert_allclose(found, expected)
+
+
 def test_groups():
     cv, groups = model_selection.GroupKFold(3), np.arange(90) // 7
     expected = model_selection.cross_val_score(

@@ -1,6 +1,7 @@
 """What all the estimators share: their options, fitting, and checking queries."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -53,6 +54,12 @@ class Base(MultiOutputMixin, BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = NeighborsBase._parameter_constraints
 
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        # Every fit asks for these, and reading the signature again would take a quarter of a small one.
+        return list(super()._get_param_names())
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
@@ -75,7 +82,7 @@ class Base(MultiOutputMixin, BaseEstimator):
             raise ValueError(f"scale={self.scale!r} cannot apply to precomputed distances; use 'none'.")
         training = TrainingRows(items, metric, scaling or self.scale)
         training.searcher(self._search_options())
-        validate_data(self, X, skip_check_array=True, ensure_2d=False)
+        self._check_column_names(X, reset=True)
         self._training = training
         # What a model file knew about the rows, to be saved again for as long as they stay the same.
         self._file_notes: dict[str, Any] = {}
@@ -91,9 +98,12 @@ class Base(MultiOutputMixin, BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
 
-    def _check_like_training(self, X: Any) -> Array:
+    def _check_column_names(self, X: Any, *, reset: bool) -> None:
         if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
+
+    def _check_like_training(self, X: Any) -> Array:
+        self._check_column_names(X, reset=False)
         items = check_items(X, self.metric)
         if (width := math.prod(items.shape[1:])) != self.n_features_in_:
             raise ValueError(

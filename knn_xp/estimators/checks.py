@@ -45,7 +45,7 @@ def check_label_table(y: Any, rows: int) -> np.ndarray:
         raise TypeError("y is sparse, which is not supported; pass a dense array (.toarray()).")
     labels = host_labels(y)
     if labels.dtype == object and labels.ndim == 1 and labels.size and np.ndim(labels[0]):
-        labels = np.asarray(labels.tolist())
+        labels = host_labels([list(row) if isinstance(row, tuple) else row for row in labels])
     if labels.ndim not in (1, 2) or len(labels) != rows or not labels.size:
         raise ValueError(f"y must have shape ({rows},) or ({rows}, outputs), but has shape {labels.shape}.")
     if labels.shape[1:] == (1,):
@@ -70,10 +70,10 @@ def check_discrete(labels: np.ndarray) -> None:
 
 
 def check_comparable(known: np.ndarray, labels: np.ndarray, name: str) -> None:
-    """Refuse to mix text with numbers, which NumPy would join by turning the numbers into text."""
+    """Refuse to mix text, bytes and numbers, which never compare equal and which NumPy would join as text."""
     old, new = known.flat[0], labels.flat[0]
-    if isinstance(old, str | bytes) != isinstance(new, str | bytes):
+    if any(isinstance(old, kind) != isinstance(new, kind) for kind in (str, bytes)):
         raise InputError(
             f"{name} holds labels like {labels.item(0)!r}, but the classes are like {known.item(0)!r}. "
-            "Use text for both, or numbers for both."
+            "Use text for both, bytes for both, or numbers for both."
         )

@@ -13,7 +13,15 @@ from knn_xp.estimators.base import can_grow
 from knn_xp.estimators.checks import check_comparable, check_discrete, check_label_table
 from knn_xp.estimators.supervised import Supervised
 from knn_xp.estimators.targets import ClassTargets
-from knn_xp.vote import check_rules, check_sample_weight, decode_labels, probabilities, winners
+from knn_xp.vote import (
+    check_present,
+    check_rules,
+    check_sample_weight,
+    decode_labels,
+    join_labels,
+    probabilities,
+    winners,
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -42,7 +50,7 @@ class Classifying(ClassifierMixin, Supervised):
 
         New labels may appear at any time. Those in ``classes`` get a column of `predict_proba` at once.
         """
-        return self._partial_fit(X, y, sample_weight, classes=classes, adding=self.__sklearn_is_fitted__())
+        return self._partial_fit(X, y, sample_weight, classes=classes)
 
     def predict(self, X: Any) -> Any:
         """Return each query's label, of shape (queries,) or (queries, outputs).
@@ -67,6 +75,7 @@ class Classifying(ClassifierMixin, Supervised):
         truth = check_label_table(y, len(predicted))
         if truth.shape != predicted.shape:
             raise ValueError(f"y has shape {truth.shape}, but the predictions have {predicted.shape}.")
+        check_present(truth)
         check_comparable(predicted, truth, "y")
         weights = None if sample_weight is None else check_sample_weight(sample_weight, len(truth))
         return float(np.average((predicted == truth).reshape(len(truth), -1).all(axis=1), weights=weights))
@@ -81,7 +90,7 @@ class Classifying(ClassifierMixin, Supervised):
         if not self.outputs_2d_:
             return labels[0]
         if any(isinstance(column, np.ndarray) for column in labels):
-            labels = [to_host(column) for column in labels]
+            return join_labels([to_host(column)[:, None] for column in labels], axis=1)
         with place_of(labels[0]).current():
             return namespace(labels[0]).stack(labels, axis=1)
 
@@ -90,10 +99,11 @@ class Classifying(ClassifierMixin, Supervised):
         return list(self._targets.classes)
 
     def _make_targets(
-        self, y: Any, sample_weight: np.ndarray | None, rows: int, classes: Any = None, adding: bool = False
+        self, y: Any, sample_weight: np.ndarray | None, rows: int, adding: bool, classes: Any = None
     ) -> ClassTargets:
         labels = check_label_table(y, rows)
         check_discrete(labels)
+        # Added rows may lack a class that `class_weight` names, and the targets that they join apply it.
         class_weight = None if adding else getattr(self, "class_weight", None)
         return ClassTargets(
             labels, sample_weight, class_weight, classes if classes is None or labels.ndim == 2 else [classes]

@@ -6,10 +6,12 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 
-def folds(cv: Any, targets: np.ndarray, groups: Any, stratify: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+def folds(
+    cv: Any, X: Any, targets: np.ndarray, groups: Any, stratify: bool
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return the training and test row numbers of each fold that ``GridSearchCV`` would use."""
     numbers = np.arange(len(targets))
-    splits = check_cv(cv, targets, classifier=stratify).split(numbers[:, None], targets, groups)
+    splits = check_cv(cv, targets, classifier=stratify).split(X, targets, groups)
     try:
         # Indexing turns masks and negative positions into row numbers.
         found = [(numbers[train], numbers[test]) for train, test in splits]

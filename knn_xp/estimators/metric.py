@@ -1,5 +1,6 @@
 """scikit-learn's three metric parameters, read as one choice."""
 
+import copy
 import warnings
 from typing import Any, NamedTuple
 
@@ -42,8 +43,11 @@ class MetricChoice(NamedTuple):
 
 
 def choose_metric(metric: Any, p: float | None, metric_params: dict[str, Any] | None) -> MetricChoice:
+    # Weights and covariances are copied, like the rows, so that later changes cannot reach the model.
     params = {
-        name: value for name, value in (metric_params or {}).items() if name != "w" or value is not None
+        name: copy.deepcopy(value) if name in ("w", "V", "VI") else value
+        for name, value in (metric_params or {}).items()
+        if name != "w" or value is not None
     }
     if "p" in params and p is not None:
         warnings.warn(

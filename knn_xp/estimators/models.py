@@ -16,6 +16,7 @@ from knn_xp.estimators.radius import ByRadius, VotingByRadius
 from knn_xp.estimators.regressing import Regressing
 from knn_xp.estimators.targets import ClassTargets
 from knn_xp.scaling import Scaling
+from knn_xp.vote import join_labels
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -170,7 +171,10 @@ class RadiusNeighborsClassifier(Classifying, VotingByRadius):
         known, labels = self._targets.classes, self.outlier_label_
         if labels is None:
             return list(known)
-        return [c if label in c else np.append(c, label) for c, label in zip(known, labels, strict=True)]
+        return [
+            classes if label in classes else join_labels([classes, np.array([label])])
+            for classes, label in zip(known, labels, strict=True)
+        ]
 
     def _answer_lonely(self, answers: list[np.ndarray], lonely: np.ndarray) -> None:
         if (labels := self.outlier_label_) is None:

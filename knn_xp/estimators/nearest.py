@@ -96,10 +96,9 @@ class ByCount(Base, KNeighborsMixin):
 class VotingByCount(ByCount, Supervised):
     def _poll(self, searcher: Searcher, queries: Queries, count: Count) -> Sequence[Array]:
         check_rules(self.weights)
-        sample_weight = self._targets.joined()[1]
-        if sample_weight is not None and not sample_weight.all():
+        if (voters := self._targets.voters) is not None:
             # Bagging leaves rows out by giving them no weight. They must not crowd out those that have some.
-            searcher = self._training.among(searcher, np.flatnonzero(sample_weight), self._search_options())
+            searcher = self._training.among(searcher, voters, self._search_options())
         outputs = self._targets.outputs(searcher.work)
         return self._map_neighbours(
             searcher, queries, None, lambda found: cast_votes(outputs, found, self.weights, count)

@@ -34,9 +34,10 @@ class Regressing(RegressorMixin, Supervised):
         return float(r2_score(check_targets(y, len(predicted)), predicted, sample_weight=weights))
 
     def _predict(self, X: Any, place: Place | None = None) -> Array:
-        return self._poll(*self._prepare(X, place), lambda _, targets, votes: weighted_mean(targets, votes))[
-            0
-        ]
+        def count(output: int, targets: Array, votes: Array) -> Array:
+            return weighted_mean(targets, votes)
 
-    def _make_targets(self, y: Any, sample_weight: np.ndarray | None, rows: int) -> Targets:
+        return self._poll(*self._prepare(X, place), count)[0]
+
+    def _make_targets(self, y: Any, sample_weight: np.ndarray | None, rows: int, adding: bool) -> Targets:
         return Targets(check_targets(y, rows), sample_weight)

@@ -51,22 +51,25 @@ class Supervised(Base):
             items = check_items(X, self.metric)
             return self._fit_targets(X, items, self._read_targets(y, sample_weight, items.shape[0], **extra))
         rows = self._training.checked_copy(self._check_like_training(X))
-        self._targets.add(self._read_targets(y, sample_weight, len(rows), **extra))
+        self._targets.add(self._read_targets(y, sample_weight, len(rows), adding=True, **extra))
         self._add(rows)
         return self
 
-    def _read_targets(self, y: Any, sample_weight: Any, rows: int, **extra: Any) -> Targets:
+    def _read_targets(
+        self, y: Any, sample_weight: Any, rows: int, adding: bool = False, **extra: Any
+    ) -> Targets:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        weights = None if sample_weight is None else check_sample_weight(sample_weight, rows)
-        return self._make_targets(y, weights, rows, **extra)
+        if sample_weight is not None:
+            sample_weight = check_sample_weight(sample_weight, rows, allow_all_zero=adding)
+        return self._make_targets(y, sample_weight, rows, adding, **extra)
 
     def _check_vote(self, targets: Any) -> None:
         check_rules(self.weights)
 
     @abstractmethod
-    def _make_targets(self, y: Any, sample_weight: np.ndarray | None, rows: int) -> Targets:
-        """Check ``y``, the targets of ``rows`` rows."""
+    def _make_targets(self, y: Any, sample_weight: np.ndarray | None, rows: int, adding: bool) -> Targets:
+        """Check ``y``, the targets of ``rows`` rows, which with ``adding`` will join those already fitted."""
 
     @abstractmethod
     def _poll(self, searcher: Searcher, queries: Queries, count: Count) -> Sequence[Array]:

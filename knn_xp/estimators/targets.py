@@ -1,13 +1,14 @@
 """An estimator's labels or target numbers, and how much each training row's vote counts."""
 
 import copy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knn_xp.compat import HOST, Array, Place, move
 from knn_xp.estimators.checks import check_comparable
-from knn_xp.vote import Labels, encode_labels, host_labels, row_scales
+from knn_xp.vote import Labels, encode_labels, host_labels, join_labels, row_scales
 
 
 class Output(NamedTuple):
@@ -47,8 +48,14 @@ class Targets:
                 weights = np.concatenate(
                     [np.ones(len(part)) if given is None else given for part, given in parts]
                 )
-            parts = self._parts = [(np.concatenate([part for part, _ in parts]), weights)]
+            parts = self._parts = [(join_labels([part for part, _ in parts]), weights)]
         return parts[0]
+
+    @cached_property
+    def voters(self) -> np.ndarray | None:
+        """The numbers of the rows that have some weight, or None if all do."""
+        weights = self.joined()[1]
+        return None if weights is None or weights.all() else np.flatnonzero(weights)
 
     def outputs(self, place: Place) -> list[Output]:
         """Return what there is to vote on, in ``place``."""
@@ -70,6 +77,7 @@ class Targets:
         self._check_shape(other)
         self._parts.append(other.joined())
         self._outputs, self._moved = [], None
+        vars(self).pop("voters", None)
 
     def _check_shape(self, other: "Targets") -> None:
         if other.row_shape != self.row_shape:
@@ -117,7 +125,7 @@ class ClassTargets(Targets):
         united = []
         for known, more in zip(self.classes, classes, strict=True):
             check_comparable(known, more, name)
-            united.append(encode_labels(np.concatenate([known, more]), len(known) + len(more)).classes)
+            united.append(encode_labels(join_labels([known, more]), len(known) + len(more)).classes)
         return united
 
     def _prepare(self) -> list[Output]:
@@ -129,7 +137,7 @@ class ClassTargets(Targets):
             encoded, self.classes, self.class_weights, strict=True
         ):
             if len(seen) < len(classes):
-                codes = np.searchsorted(classes, seen).astype(np.int64)[codes]
+                codes = np.searchsorted(classes, seen.astype(classes.dtype)).astype(np.int64)[codes]
             outputs.append(Output(codes, row_scales(Labels(classes, codes), self.joined()[1], class_weight)))
         return outputs
 

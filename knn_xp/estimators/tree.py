@@ -14,6 +14,8 @@ from knn_xp.search.radius import Within
 from knn_xp.search.select import Neighbours, merge
 
 _MOST_COLUMNS = 8
+# Near half a turn a haversine grows only with the square of this excess, which must still outdo its rounding.
+_WIDENING = 1 + 2.0**-20
 
 
 def suits_a_tree(metric: MetricChoice, columns: int) -> bool:
@@ -35,13 +37,15 @@ class TreeIndex(MatrixIndex):
         return BallTree(self.rows, metric=name, **arrays)
 
     def within(self, queries: np.ndarray, radius: float) -> Within:
-        # Past half a turn, the tree's form of a haversine radius would shrink again.
-        reach = np.inf if self._metric.name == "haversine" and radius >= np.pi else radius
+        # The tree rounds the radius to a form of its own, so it looks further and the distances decide.
+        reach = radius * _WIDENING
+        if self._metric.name == "haversine" and reach >= np.pi:
+            # Past half a turn, that form would shrink again.
+            reach = np.inf
         indices, distances = self._tree.query_radius(queries, reach, return_distance=True)
         offsets = np.cumulative_sum([len(rows) for rows in indices], include_initial=True)
-        return ragged.by_row(
-            Within(np.concatenate(distances), np.concatenate(indices), offsets), len(self.rows)
-        )
+        found = Within(np.concatenate(distances), np.concatenate(indices), offsets)
+        return ragged.by_row(ragged.only(found, found.distances <= radius), len(self.rows))
 
     def _nearest(self, queries: np.ndarray, k: int, spare: int = 1) -> Iterator[Neighbours]:
         """Ask for ``spare`` rows beyond the k-th, and again for more where the last of them ties with it."""

@@ -136,6 +136,32 @@ def test_partial_fit_announces_classes():
     assert model.partial_fit([[4]], [0]).predict_proba([[5]]).tolist() == [[1, 0, 0]]
 
 
+@pytest.mark.parametrize("first", [2**60, 2**63])
+@pytest.mark.parametrize("other", [5, -1, 2.0])
+def test_large_labels_are_not_rounded_to_join_another_type(first, other):
+    X, labels = [[0], [1], [2]], [first + 1, first + 2]
+    y = np.array(labels, np.uint64)
+    added = kx.KNeighborsClassifier(1).fit(X[:2], y).partial_fit(X[2:], [other])
+    assert added.predict(X).tolist() == [*labels, other]
+    announced = kx.KNeighborsClassifier(1).partial_fit(X[:2], y, classes=[other])
+    assert announced.predict(X[:2]).tolist() == labels
+    lonely = kx.RadiusNeighborsClassifier(0.1, outlier_label=[other, first + 1]).fit(X[:2], np.c_[y, y])
+    assert lonely.predict(X[:2]).tolist() == np.c_[y, y].tolist()
+
+
+@pytest.mark.parametrize("row", [list, tuple])
+def test_outputs_of_different_types_come_back_as_given(row):
+    X, y = [[0], [1]], [[10, "a"], [2, "b"]]
+    assert kx.KNeighborsClassifier(1).fit(X, list(map(row, y))).predict(X).tolist() == y
+
+
+def test_a_batch_may_have_no_weight():
+    model = kx.KNeighborsRegressor(1).fit([[0]], [1])
+    assert model.predict([[5]]) == 1
+    assert model.partial_fit([[5]], [2], sample_weight=[0]).predict([[5]]) == 1
+    assert model.partial_fit([[6]], [3]).predict([[5]]) == 3
+
+
 def test_fractions_can_be_added_to_rows_held_as_bytes():
     X = np.random.default_rng(0).integers(0, 256, (300, 20, 20)).astype(float)
     model = kx.NearestNeighbors(n_neighbors=1).fit(X).partial_fit(X[:1] - 300.5)
@@ -172,6 +198,14 @@ def test_later_changes_to_the_input_have_no_effect(problem, kind, options):
     )
     X[:], y[:], weight[:] = 0, 0, 1
     assert_array_equal(model.predict(problem.queries), expected)
+
+
+@pytest.mark.parametrize(("metric", "name", "nearest"), [("minkowski", "w", 1), ("seuclidean", "V", 0)])
+def test_later_changes_to_a_metrics_weights_have_no_effect(metric, name, nearest):
+    values = np.array([9.0, 1.0])
+    model = kx.NearestNeighbors(n_neighbors=1, metric=metric, metric_params={name: values}).fit(np.eye(2))
+    values[:] = 1, 9
+    assert model.kneighbors([[0, 0]], return_distance=False) == nearest
 
 
 @pytest.mark.parametrize(
@@ -216,6 +250,15 @@ def test_bad_settings(options, weight, message):
         model.fit([[0, 0], [1, 2], [2, 1]], [0, 1, 1], weight).predict([[0, 0]])
 
 
-def test_scoring_against_labels_of_another_type():
-    with pytest.raises(ValueError, match="text for both"):
-        kx.KNeighborsClassifier(1).fit([[0], [1]], [0, 1]).score([[0], [1]], ["0", "1"])
+@pytest.mark.parametrize(
+    ("fitted", "truth", "message"),
+    [
+        ([0, 1], ["0", "1"], "text for both"),
+        ([b"0", b"1"], ["0", "1"], "text for both"),
+        ([0, 1], [0, np.nan], "no label .* in row 1"),
+        (["a", "b"], [None, "b"], "no label .* in row 0"),
+    ],
+)
+def test_scoring_against_labels_that_could_never_be_right(fitted, truth, message):
+    with pytest.raises(ValueError, match=message):
+        kx.KNeighborsClassifier(1).fit([[0], [1]], fitted).score([[0], [1]], truth)

@@ -103,6 +103,24 @@ def test_ties_in_a_tree_go_to_the_lower_row(options, k):
         assert_array_equal(model.radius_neighbors_graph(queries, radius).toarray(), distances <= radius)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"metric": "haversine"},
+        {"metric": "seuclidean", "metric_params": {"V": [1, 3]}},
+        {"metric": "mahalanobis", "metric_params": {"VI": np.eye(2) + 0.3}},
+    ],
+)
+def test_a_tree_keeps_a_row_right_at_the_radius_and_none_beyond(problem, options):
+    model = kx.NearestNeighbors(**options).fit(problem.X[:, :2])
+    for query in problem.queries[:, None, :2]:
+        radius = model.radius_neighbors(query, np.inf, sort_results=True)[0][0][4]
+        counts = [
+            model.radius_neighbors_graph(query, reach).nnz for reach in (radius, np.nextafter(radius, 0))
+        ]
+        assert counts == [5, 4]
+
+
 @pytest.mark.parametrize("sort_results", [False, True])
 def test_radius_order_and_one_radius_a_query(problem, sort_results):
     radii = np.linspace(0, 0.7, len(problem.queries))

@@ -66,6 +66,19 @@ def test_data_frames_and_announced_classes(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("y", "classes"),
+    [([[10, "a"], [2, "b"]], None), ([2**63 + 1, 2**63 + 2], [-1]), ([2**63 + 1, 2**63 + 2], [5, 2**63 + 3])],
+)
+def test_labels_that_share_no_dtype_are_saved_whole(y, classes, tmp_path):
+    X = [[0], [1]]
+    model = kx.KNeighborsClassifier(1).partial_fit(X, y, classes)
+    kx.save(model, tmp_path / "model.npz")
+    loaded = kx.load(tmp_path / "model.npz")
+    assert loaded.predict(X).tolist() == y
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+
+
+@pytest.mark.parametrize(
     ("model", "error", "message"),
     [
         (kx.KNeighborsRegressor(), NotFittedError, "not fitted"),
