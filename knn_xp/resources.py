@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -111,8 +111,8 @@ def run(function: Callable[[Task], object], tasks: Iterable[Task], threads: int)
         work()
     finally:
         started = [future for future in others if not future.cancel()]
-        if started:
-            wait(started)
+        for future in started:
+            future.exception()
     for future in started:
         future.result()
 

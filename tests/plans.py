@@ -38,7 +38,7 @@ class RandomPlanner:
     def expect(self, queries):
         pass
 
-    def plan_for(self, queries, k):
+    def plan_for(self, queries, k, examples=None):
         return self.latest
 
     def draw(self, depth=0):
@@ -48,8 +48,12 @@ class RandomPlanner:
         codes = {code.name: code for size in (1, 17) for code in engine.codes(metric, size)}
         if (bits := engine.bits(metric, 16)) is not None:
             codes[bits.name] = bits
-        if not codes or rng.random() < 0.06 + 0.4 * depth:
-            return Plan(engine.direct, narrow=rng.random() < 0.2)
+        if not codes or rng.random() < 0.15 + 0.4 * depth:
+            plan = Plan(engine.direct, narrow=rng.random() < 0.2)
+            if engine.thins_directly and rng.random() < 0.3:
+                thinned = replace(plan, copies=Copies(pick(rng, [1, 16]), engine.first_copies))
+                return replace(plan, allowance=pick(rng, [-1e9, 0.0]), fallback=thinned)
+            return plan
         code, guide = pick(rng, codes.values()), None
         if code is bits:
             embedding = self._survey.as_bits or Embedding(np.zeros(width), 1.0, low=0.0, high=1.0)

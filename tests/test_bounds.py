@@ -12,9 +12,12 @@ from numba import njit
 import knn_xp as kx
 from knn_xp.compat import place_of
 from knn_xp.kernels.cpu import screen as code_screen
-from knn_xp.kernels.cpu.candidates import Scored, collect, empty_pending, screen_radius
-from knn_xp.kernels.cpu.compare import score_panels
+from knn_xp.kernels.cpu import staging
+from knn_xp.kernels.cpu.bounds import floor_of, screen_radius
+from knn_xp.kernels.cpu.candidates import Scored, collect, empty_pending
+from knn_xp.kernels.cpu.distance import as_matrix
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
+from knn_xp.kernels.cpu.marking import score_panels
 from knn_xp.kernels.cpu.scan import empty_scratch
 from knn_xp.metrics import Metric
 from knn_xp.search import embedding as embeddings
@@ -22,6 +25,7 @@ from knn_xp.search import product
 from knn_xp.search.embedding import Embedding, contracted
 from knn_xp.search.leaves import Leaves
 from knn_xp.search.plan import Plan, Setting
+from knn_xp.search.select import Neighbours
 from tests import oracle, plans
 from tests.hostile import hostile, pick
 
@@ -54,10 +58,10 @@ def make_case(engine, number):
 cached_case = functools.cache(make_case)
 
 
-def broken(holds, engine, cases=cached_case):
+def broken(holds, engine, cases=cached_case, count=1000):
     """Return the number of the first case in which a bound fails, or None."""
     with np.errstate(all="ignore"):
-        return next((number for number in range(1000) if not holds(cases(engine, number))), None)
+        return next((number for number in range(count) if not holds(cases(engine, number))), None)
 
 
 def flushed(values):
@@ -104,7 +108,7 @@ def leaves_hold(case):
 
 @njit
 def _list_every_row(panels, words, terms, judge, distances, pending, scratch, radii):
-    form, floor, group = panels.form, np.float32(2 * screen_radius(judge, 0.0)), scratch.homes
+    form, floor, group = panels.form, floor_of(judge), scratch.homes
     for query in range(len(words)):
         group[0], scratch.reaches[query], scratch.marks[0] = query, np.inf, 0
         pending.counts[query], pending.radii[query], pending.triggers[query] = 0, np.inf, panels.rows
@@ -148,13 +152,37 @@ def upper_bounds_hold(case):
     return (~as_near | (lows[:, :, None] <= highs[:, None, :])).all()
 
 
-def tree_holds(case, k=8):
-    """Rows exactly at a query's radius get past the boxes and the scan."""
-    if case.plan.guide is None:
-        return True
-    screen, ranked = code_screen.CodeScreen(case.X, case.plan, case.setting), np.sort(case.distances)[:, :k]
-    found = screen.nearest(case.queries.repeat(k, axis=0), k, ranked.ravel(), (0, 1))
-    return np.array_equal(found.distances.reshape(-1, k, k).diagonal(axis1=1, axis2=2), ranked)
+def finds_rows_at_the_radius(case, nearest, k=8):
+    """Tell whether ``nearest(queries, k, radii)`` keeps rows exactly at a given radius, and at one that it finds."""
+    order = np.argsort(case.distances, stable=True)[:, :k]
+    ranked = np.take_along_axis(case.distances, order, axis=1)
+    found = nearest(case.queries.repeat(k, axis=0), k, ranked.ravel())
+    if not np.array_equal(found.distances.reshape(-1, k, k).diagonal(axis1=1, axis2=2), ranked):
+        return False
+    found = nearest(case.queries, k, np.full(len(ranked), np.inf))
+    return ((found.indices == order) | np.isinf(ranked)).all()
+
+
+def screen_holds(case, abreast):
+    screen = code_screen.CodeScreen(case.X, case.plan, case.setting)
+    screen._goes_abreast = lambda *_: abreast
+    return finds_rows_at_the_radius(case, functools.partial(screen.nearest, part=(0, 1)))
+
+
+def staging_holds(case):
+    def nearest(queries, k, radii):
+        best = Neighbours(np.empty((len(radii), k)), np.empty((len(radii), k), np.int64))
+        matrices = as_matrix(queries), as_matrix(case.X)
+        staging.nearest_abreast(
+            case.setting.metric, *matrices, (0, len(case.X)), radii, best, 1 << 20, np.inf
+        )
+        return best
+
+    staging._constants.cache_clear()
+    try:
+        return case.setting.metric.name in ("cosine", "hamming") or finds_rows_at_the_radius(case, nearest)
+    finally:
+        staging._constants.cache_clear()
 
 
 BOUNDS = {
@@ -165,7 +193,9 @@ BOUNDS = {
     "leaves": (leaves_hold, "portable"),
     "lower bounds": (lower_bounds_hold, "compiled"),
     "upper bounds": (upper_bounds_hold, "compiled"),
-    "tree": (tree_holds, "compiled"),
+    "scan": (functools.partial(screen_holds, abreast=False), "compiled"),
+    "packets": (functools.partial(screen_holds, abreast=True), "compiled"),
+    "staging": (staging_holds, "compiled"),
 }
 
 
@@ -174,7 +204,7 @@ def test_the_bound_holds(bound):
     assert broken(*BOUNDS[bound]) is None
 
 
-@pytest.mark.parametrize("bound", ["product", "leaves", "lower bounds", "upper bounds", "tree"])
+@pytest.mark.parametrize("bound", [bound for bound in BOUNDS if not bound.startswith("product in")])
 def test_the_bound_holds_while_the_processor_flushes_to_zero(bound):
     torch = pytest.importorskip("torch")
     if not torch.set_flush_denormal(True):
@@ -242,7 +272,13 @@ MARGINS = [
     ("lower bounds", "cancellation", altering_format(cancellation=0.0)),
     ("upper bounds", "slack", without_term(ABOVE)),
     ("upper bounds", "cancellation", altering_format(cancellation=0.0)),
-    ("tree", "slack", without_slack(code_screen.CodeScreen, "_encode")),
+    ("scan", "the slack of points", without_slack(code_screen.CodeScreen, "_encode")),
+    ("packets", "the slack of points", without_slack(code_screen.CodeScreen, "_encode")),
+    ("packets", "slack below", without_term(BELOW)),
+    ("packets", "slack above", without_term(ABOVE)),
+    ("staging", "rounding", (staging, "_ROUNDING", 2.0**-60)),
+    ("staging", "underflow", (staging, "UNDERFLOW", 2.0**-140)),
+    ("staging", "stretch", altering(staging, "format_of", lambda form: form._replace(stretch=1.0))),
 ]
 
 
@@ -251,4 +287,4 @@ MARGINS = [
 )
 def test_the_bound_fails_without_a_margin(monkeypatch, bound, patch):
     monkeypatch.setattr(*patch, raising=False)
-    assert broken(*BOUNDS[bound]) is not None
+    assert broken(*BOUNDS[bound], count=3000) is not None

@@ -128,7 +128,7 @@ def _measure(left: Array, right: Array, matrix: Array, setting: Setting, engine:
     metric, on_host = setting.metric, setting.backend.work is HOST
     filler: Filler
     (height, width), length = left.shape, right.shape[0]
-    directly = height * length * PORTABLE.direct_pair(width, item_size(left), metric)
+    directly = height * PORTABLE.direct_work(metric, length, width, item_size(left), height, 1)
     cost = min(directly, _LIBRARY_PRODUCTS.cost(height, length, width) if metric.p == 2 else math.inf)
     # NumPy's powers differ from the C library's in the last place, so a general p has no kernels.
     compiled = on_host and metric.name != "minkowski" and wants_kernels(engine, cost)

@@ -1,86 +1,110 @@
 """The one search driver: chunks of training rows, blocks of queries, thresholds and the merge."""
 
 import contextlib
+import math
 import threading
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from knn_xp.compat import HOST, Array, item_size, move, place_of, put_rows, slices, take_rows
+from knn_xp.compat import HOST, Array, Place, item_size, move, place_of, put_rows, slices, take_rows
 from knn_xp.gpu import uploads
 from knn_xp.resources import run
 from knn_xp.search.plan import NotPruning, Plan, Screen, Setting
 from knn_xp.search.prepare import Chunk, Training
-from knn_xp.search.select import Neighbours, merge, no_neighbours, renumber
+from knn_xp.search.select import Neighbours, merge, renumber, without_self
+
+# Queries that are too few to be worth arranging.
+_FEW = 64
+
+
+class Request(NamedTuple):
+    """Queries, and which of their neighbours are wanted. Those farther than ``radius`` may be left out.
+
+    If the queries are the training rows from ``first_own`` on, each leaves itself out.
+    """
+
+    queries: Array
+    k: int
+    radius: float = math.inf
+    first_own: int | None = None
+
+    @property
+    def searched(self) -> int:
+        """How many neighbours a screen must find."""
+        return self.k + (self.first_own is not None)
 
 
 class _Job(NamedTuple):
-    queries: Array
+    request: Request
     best: Neighbours
-    radius: float
     setting: Setting
 
 
-def search(
-    training: Training, plan: Plan, queries: Array, k: int, radius: float = float("inf")
-) -> Neighbours:
-    """Return each query's ``k`` nearest rows. Those farther than ``radius`` may be left out."""
-    work, count = training.setting.backend.work, queries.shape[0]
-    if work is HOST and count and (found := _in_one_tile(training, plan, queries, k, radius)):
-        return found
-    best = no_neighbours(work, count, k)
-    job = _Job(queries, best, radius, training.setting)
-    _search_rows(training, slice(0, training.rows.shape[0]), plan, job, slice(0, count))
+def search(training: Training, plan: Plan, request: Request) -> Neighbours:
+    """Return each query's ``k`` nearest rows."""
+    work, count, k = training.setting.backend.work, request.queries.shape[0], request.searched
+    # A job that has nothing to share out or to merge is often over in microseconds.
+    simple = work is HOST and count > 0 and (count <= _FEW or plan.guide is None)
+    while simple and (chunk := training.whole(plan, k)) and chunk.screen.tiling(count, k) == (count, 1):
+        try:
+            found = chunk.screen.nearest(request.queries, k, np.full(count, request.radius), (0, 1))
+            return _numbered(found, chunk, request, slice(0, count))
+        except NotPruning:
+            plan = cast(Plan, plan.fallback)
+    chunk = None  # Other chunks need its memory.
+    kinds = work.xp.float64, work.xp.int64
+    best = Neighbours(*(work.xp.empty((count, request.k), dtype=kind, device=work.device) for kind in kinds))
+    _search_rows(
+        training,
+        slice(0, training.rows.shape[0]),
+        plan,
+        _Job(request, best, training.setting),
+        slice(0, count),
+    )
     return best
-
-
-def _in_one_tile(training: Training, plan: Plan, queries: Array, k: int, radius: float) -> Neighbours | None:
-    """Answer a job that has nothing to share out or to merge. Those are often over in microseconds."""
-    chunk, count = training.whole(plan, k), len(queries)
-    if chunk is not None and chunk.screen.tiling(count, k) == (count, 1):
-        with contextlib.suppress(NotPruning):
-            found = chunk.screen.nearest(queries, k, np.full(count, radius), (0, 1))
-            return renumber(found, 0, chunk.numbers)
-    return None
 
 
 def _search_rows(training: Training, rows: slice, plan: Plan, job: _Job, members: Array | slice) -> None:
     """Merge the nearest of ``rows`` into the answers of the queries in ``members``."""
     for span in training.spans(rows, plan):
-        chunk = training.prepared(span, plan, job.best.indices.shape[1])
+        chunk = training.prepared(span, plan, job.request.searched)
         unfinished = [block for batch in _batches(job, members) for block in _search_chunk(chunk, job, batch)]
         del chunk  # The next chunk needs its memory.
         if unfinished and plan.fallback is not None:
             work = job.setting.backend.work
-            left = work.xp.concat([_numbers(job, block) for block in unfinished])
+            left = work.xp.concat([_numbers(work, block) for block in unfinished])
             _search_rows(training, span, plan.fallback, job, left)
 
 
 def _search_chunk(chunk: Chunk, job: _Job, batch: Array | slice) -> list[Array | slice]:
     """Search one chunk for a batch of queries, and return the blocks on which its screen gave up."""
-    k, merging = job.best.indices.shape[1], threading.Lock()
+    k, merging = job.request.searched, threading.Lock()
     blocks, parts = _blocks(chunk.screen, job, batch)
-    found: list[list[Neighbours]] = [[] for _ in blocks]
+    found: list[dict[int, Neighbours]] = [{} for _ in blocks]
     unfinished = dict(enumerate(blocks))
     # A GPU takes its blocks one at a time and in order, so the next can be on its way.
-    streamed = job.setting.backend.on_gpu and place_of(job.queries) is HOST and isinstance(batch, slice)
-    arriving = uploads(job.queries, blocks, job.setting.backend.work) if streamed and blocks[1:] else None
+    streamed = (
+        job.setting.backend.on_gpu and place_of(job.request.queries) is HOST and isinstance(batch, slice)
+    )
+    arriving = (
+        uploads(job.request.queries, blocks, job.setting.backend.work) if streamed and blocks[1:] else None
+    )
 
     def visit(task: tuple[int, int]) -> None:
         number, part = task
         block = blocks[number]
-        radii = take_rows(job.best.distances[:, -1], block)
-        radii = job.setting.backend.work.xp.where(radii < job.radius, radii, job.radius)
         queries = _queries(job, block) if arriving is None else next(arriving)
-        nearest = chunk.screen.nearest(queries, k, radii, (part, parts))
+        nearest = chunk.screen.nearest(queries, k, _radii(job, block, chunk), (part, parts))
+        nearest = _numbered(nearest, chunk, job.request, block)
         with merging:
-            found[number].append(renumber(nearest, chunk.first, chunk.numbers))
+            found[number][part] = nearest
             if len(found[number]) < parts:
                 return
-        answers, found[number] = found[number], []
-        if chunk.first > 0:
-            answers.append(Neighbours(*(take_rows(values, block) for values in job.best)))
-        for values, update in zip(job.best, merge(*answers, k=k) if answers[1:] else answers[0], strict=True):
+        answers = [Neighbours(*(take_rows(values, block) for values in job.best))] if chunk.first else []
+        answers += [found[number].pop(place) for place in range(parts)]
+        best = merge(*answers, k=job.request.k, in_row_order=True) if answers[1:] else answers[0]
+        for values, update in zip(job.best, best, strict=True):
             put_rows(values, block, update)
         del unfinished[number]
 
@@ -90,28 +114,45 @@ def _search_chunk(chunk: Chunk, job: _Job, batch: Array | slice) -> list[Array |
     return list(unfinished.values())
 
 
+def _numbered(found: Neighbours, chunk: Chunk, request: Request, block: Array | slice) -> Neighbours:
+    """Turn a screen's answers into row numbers, without the queries' own."""
+    found = renumber(found, chunk.first, chunk.numbers)
+    if request.first_own is None:
+        return found
+    return without_self(found, request.first_own + _numbers(place_of(found.indices), block))
+
+
+def _radii(job: _Job, block: Array | slice, chunk: Chunk) -> Array:
+    """Return how far some queries need to look. Before the first chunk they have no answers yet."""
+    xp, device = job.setting.backend.work
+    if not chunk.first:
+        return xp.full(_count(block), job.request.radius, dtype=xp.float64, device=device)
+    radii = take_rows(job.best.distances[:, -1], block)
+    return xp.where(radii < job.request.radius, radii, job.request.radius)
+
+
 def _batches(job: _Job, members: Array | slice) -> list[Array | slice]:
     # Arranging a batch may copy its queries, and takes a few numbers for each.
-    query_bytes = job.queries.shape[1] * item_size(job.queries) + 48
+    query_bytes = job.request.queries.shape[1] * item_size(job.request.queries) + 48
     return _split(members, job.setting.resources.for_batch // query_bytes)
 
 
 def _blocks(screen: Screen, job: _Job, batch: Array | slice) -> tuple[list[Array | slice], int]:
     count = _count(batch)
-    size, parts = screen.tiling(count, job.best.indices.shape[1])
-    if count > size:
+    size, parts = screen.tiling(count, job.request.searched)
+    if count > min(size, _FEW):
         # A slice is only viewed, so host queries are not sent to a device that has no use for their order.
-        queries = take_rows(job.queries, batch) if isinstance(batch, slice) else _queries(job, batch)
+        queries = take_rows(job.request.queries, batch) if isinstance(batch, slice) else _queries(job, batch)
         if (order := screen.arrange(queries)) is not None:
-            batch = take_rows(_numbers(job, batch), order)
+            batch = take_rows(_numbers(job.setting.backend.work, batch), order)
     return _split(batch, size), parts
 
 
 def _queries(job: _Job, members: Array | slice) -> Array:
     """Fetch some queries to where the work is. The rest stay where the caller has them."""
     if not isinstance(members, slice):
-        members = move(members, place_of(job.queries))
-    return move(take_rows(job.queries, members), job.setting.backend.work)
+        members = move(members, place_of(job.request.queries))
+    return move(take_rows(job.request.queries, members), job.setting.backend.work)
 
 
 def _count(members: Array | slice) -> int:
@@ -124,7 +165,7 @@ def _split(members: Array | slice, size: int) -> list[Array | slice]:
     return [members[part] for part in slices(members.shape[0], size)]
 
 
-def _numbers(job: _Job, members: Array | slice) -> Array:
+def _numbers(place: Place, members: Array | slice) -> Array:
     if isinstance(members, slice):
-        return members.start + job.setting.backend.work.arange(_count(members))
+        return members.start + place.arange(_count(members))
     return members

@@ -3,6 +3,7 @@
 Costs are nanoseconds on one core. Only their ratios matter, and only to speed.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,11 +30,15 @@ class Cost(NamedTuple):
 
 
 class Trees(NamedTuple):
-    """What a tree of boxes costs: for each row and level, for each row and column, and its least leaf."""
+    """What a tree of boxes costs: for each row and level, for each row and column, and its least leaf.
+
+    ``query`` is the cost of a walk, with that for each neighbour.
+    """
 
     row: Cost
     guide_column: float
     least_leaf: Callable[[Embedding], int]
+    query: Cost = Cost(0, 0)
 
 
 class Code(NamedTuple):
@@ -57,24 +62,27 @@ class Engine:
     codes: Callable[[Metric, int], list[Code]]
     setup: float
     encode_row: Cost
-    direct_cost: Cost
+    # For each query, given the metric, the rows, their width and item size, the queries in a batch, and k.
+    direct_work: Callable[[Metric, int, int, int, int, int], float]
     verify_cost: Cost
     most_axes: int
     # Bringing a byte from memory, which the queries of one batch share.
     byte_cost: float = 0.015
+    # And that for a row to be verified, if the rows are too many for the cache.
+    scattered_byte: float = 0.0
     first_copies: FindCopies = first_copies
     thin_row: Cost = Cost(60, 3)
+    # Whether the direct screen can give up on repeated rows, and `first_copies` can do without an embedding.
+    thins_directly: bool = False
     eagerness: float = 1.3
     bit_code: Code | None = None
     trees: Trees | None = None
 
-    def direct_pair(self, width: int, item_bytes: int, metric: Metric) -> float:
-        return self.direct_cost(
-            width * (0.5 if item_bytes == 1 else 1) * (2 if metric.name == "cosine" else 1)
+    def verify_pair(self, rows: int, width: int, item_bytes: int) -> float:
+        scattered = (
+            min(1.0, rows * width * item_bytes / 4e7) * self.scattered_byte * (200 + width * item_bytes)
         )
-
-    def verify_pair(self, width: int, item_bytes: int) -> float:
-        return self.verify_cost(width * (1 + item_bytes) / 5)
+        return self.verify_cost(width * (0.4 if item_bytes == 1 else 1)) + scattered
 
     def bits(self, metric: Metric, width: int) -> Code | None:
         """Return the format for two-valued rows, if counting differing bits measures this metric."""
@@ -83,6 +91,12 @@ class Engine:
     def projected_code(self, codes: list[Code]) -> Code:
         """Return the coarsest format that can hold principal coordinates, whose sizes differ widely."""
         return next(code for code in codes if code.levels > 500)
+
+
+def _direct_work(
+    pair: Cost, metric: Metric, rows: int, width: int, item_bytes: int, batch: int, k: int
+) -> float:
+    return rows * pair(width * (0.5 if item_bytes == 1 else 1) * (2 if metric.name == "cosine" else 1))
 
 
 def _product_codes(metric: Metric, width: int, speed: float = 1.0) -> list[Code]:
@@ -99,7 +113,7 @@ PORTABLE = Engine(
     _product_codes,
     setup=6e5,
     encode_row=Cost(150, 5),
-    direct_cost=Cost(10, 1.5),
+    direct_work=functools.partial(_direct_work, Cost(10, 1.5)),
     verify_cost=Cost(150, 1.5),
     most_axes=256,
     trees=Trees(Cost(400, 60), 2.5, lambda guide: 1200),
@@ -111,7 +125,7 @@ PORTABLE_ON_GPU = replace(
     PORTABLE,
     codes=lambda metric, width: _product_codes(metric, width, speed=300),
     encode_row=Cost(1, 0.1),
-    direct_cost=Cost(0.3, 0.02),
+    direct_work=functools.partial(_direct_work, Cost(0.3, 0.02)),
     verify_cost=Cost(2, 0.03),
     most_axes=0,
     byte_cost=0.0004,
@@ -161,7 +175,11 @@ def choose_engine(name: str, training: Training, queries: int) -> Engine:
         return PORTABLE
     rows, width = training.rows.shape
     codes = PORTABLE.codes(metric, width)
-    pair = codes[0].pair(width) if codes else PORTABLE.direct_pair(width, item_size(training.rows), metric)
+    pair = (
+        codes[0].pair(width)
+        if codes
+        else PORTABLE.direct_work(metric, 1, width, item_size(training.rows), 1, 1)
+    )
     if not wants_kernels(name, rows * (queries * pair + PORTABLE.encode_row(width))):
         return PORTABLE
     from knn_xp.kernels.cpu.engine import COMPILED

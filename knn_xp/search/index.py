@@ -15,11 +15,12 @@ from knn_xp.inputs import as_queries, as_rows, check_finite, check_k, is_read_on
 from knn_xp.metrics import get_metric
 from knn_xp.resources import choose_resources, single_threaded_blas
 from knn_xp.search import driver
+from knn_xp.search.driver import Request
 from knn_xp.search.plan import NotFinite, Plan, Setting
 from knn_xp.search.planner import Planner
 from knn_xp.search.prepare import Training, narrowed
 from knn_xp.search.radius import Within, search_within
-from knn_xp.search.select import Neighbours, without_self
+from knn_xp.search.select import Neighbours
 from knn_xp.search.shortage import place_to_keep, search_on_gpu
 from knn_xp.search.small import search_small
 
@@ -157,9 +158,13 @@ class Index:
             ``distances`` and ``indices``, each of shape (queries, k), where the queries were.
         """
         checked = self.check_queries(queries)
-        if checked.are_training_rows or checked.place != self._setting.backend.work:
+        backend, own = self._setting.backend, checked.are_training_rows
+        if checked.place != backend.work or (own and backend.on_gpu):
             return Neighbours(*self.map_neighbours(checked, k, lambda found: found))
-        return Neighbours(*map(checked.deliver, self._nearest(checked.rows, check_k(k, len(self)))))
+        request = Request(
+            checked.rows, check_k(k, len(self), leaving_one_out=own), first_own=0 if own else None
+        )
+        return Neighbours(*map(checked.deliver, self._nearest(request)))
 
     def search_radius(self, queries: Any, radius: float) -> Within:
         """Find all training rows at most ``radius`` from each query, or from each other row if that is None.
@@ -215,9 +220,9 @@ class Index:
         answers: list[Array] = []
         for batch in slices(count, size) if count else [slice(0, 0)]:
             rows = queries.rows[batch, ...] if count else queries.rows
-            found = self._nearest(rows, k + queries.are_training_rows)
-            if queries.are_training_rows:
-                found = without_self(found, batch.start + work.arange(rows.shape[0]))
+            found = self._nearest(
+                Request(rows, k, first_own=batch.start if queries.are_training_rows else None)
+            )
             parts = [move(values, gathered) for values in function(found)]
             if count <= size:
                 return tuple(map(queries.deliver, parts))
@@ -229,16 +234,17 @@ class Index:
                 answer[batch, ...] = part
         return tuple(map(queries.deliver, answers))
 
-    def _nearest(self, queries: Array, k: int, radius: float = math.inf) -> Neighbours:
-        count, backend = queries.shape[0], self._setting.backend
+    def _nearest(self, request: Request) -> Neighbours:
+        count, backend = request.queries.shape[0], self._setting.backend
         with self._searching():
             if backend.on_gpu:
-                found = search_on_gpu(self._training, self._planner, queries, k, radius)
+                found = search_on_gpu(self._training, self._planner, request)
             else:
-                with self._blas_for(plan := self._planner.plan_for(count, k), count):
-                    found = driver.search(self._training, plan, queries, k, radius)
+                plan = self._planner.plan_for(count, request.searched, request.queries)
+                with self._blas_for(plan, count):
+                    found = driver.search(self._training, plan, request)
             farthest = float(backend.work.xp.max(found.distances[:, -1])) if count else 0.0
-        if radius == farthest == math.inf:
+        if request.radius == farthest == math.inf:
             raise ValueError(
                 f"Some {self._setting.metric.name} distances exceed the largest float64 (1.8e308). "
                 "Scale the data down."

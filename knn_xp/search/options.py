@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from knn_xp.compat import item_size
+from knn_xp.compat import Array, item_size
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.engines import Code, Engine
 from knn_xp.search.plan import Copies, Plan
@@ -15,23 +15,37 @@ _PROJECTIONS = (8, 16, 32, 64, 128, 192, 256)
 
 
 class Job(NamedTuple):
-    """How many queries will come in all, how many at a time, and their k."""
+    """How many queries will come in all, how many at a time, their k, and the first of them if they have come."""
 
     queries: int
     batch: int
     k: int
+    examples: Array | None = None
 
 
 class Option(NamedTuple):
-    """A screen, with its cost for each row and each pair, and the rows that each query verifies."""
+    """A screen, with its cost for each row, query and pair, and the rows that each query verifies."""
 
     code: Code
     embedding: Embedding
     row: float
+    query: float
     pair: float
     survivors: float
     guide: Embedding | None = None
     leaf_rows: int = 0
+
+
+def direct_plan(engine: Engine, rows: int, width: int, k: int) -> Plan:
+    """Return the plan without a code. It leaves out repeated rows once they have cost as much as that would."""
+    if not engine.thins_directly:
+        return Plan(engine.direct)
+    allowance = (2e4 / rows + engine.thin_row(width)) / engine.verify_cost(width)
+    return Plan(
+        engine.direct,
+        allowance=allowance,
+        fallback=Plan(engine.direct, copies=Copies(k, engine.first_copies)),
+    )
 
 
 class Options:
@@ -39,20 +53,22 @@ class Options:
 
     def __init__(self, training: Training, engine: Engine, job: Job) -> None:
         (rows, width), metric = training.rows.shape, training.setting.metric
+        threads = training.setting.resources.threads
         self._engine, self._job, self._metric, self._width = engine, job, metric, width
         self._codes = engine.codes(metric, width)
         stored = item_size(training.rows)
-        self._direct_pair = engine.direct_pair(width, stored, metric)
+        self._stored = stored
         # Looking at the rows is only worth a small share of the plain search that it might speed up.
-        query = rows * self._codes[0].pair(width) + 4 * job.k * engine.verify_pair(width, stored)
-        self._budget = (rows * engine.encode_row(width) + job.queries * query) / 12
+        query = rows * self._codes[0].pair(width) + job.k * engine.verify_pair(rows, width, stored)
+        self._budget = (rows * engine.encode_row(width) + job.queries * query) / 12 / math.sqrt(threads)
         memory = training.setting.resources.for_batch / (24 * width + 1024)
         sampled = min(SAMPLE_ROWS, rows, int(min(memory, (self._budget - 1e5) / (6 * width + 500))))
-        self._survey = survey = Survey(training, sampled, engine.first_copies)
+        self._survey = survey = Survey(training, sampled, engine.first_copies, job.examples)
         self._narrow = stored > 1 and width >= 32 and job.queries * job.k > rows / 2 and survey.holds_bytes
-        self._verify = engine.verify_pair(width, 1 if self._narrow else stored)
+        self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored)
         self.surveyed = sampled >= 96
-        self._rows, self._copies = rows, None
+        self._all_rows = self._rows = rows
+        self._copies: int | None = None
         # Only a search that takes far longer can repay the look for repeated rows.
         looking = 3e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
         if job.queries * query > looking * (1 if self.bits() is None else 64) and survey.copies > job.k:
@@ -64,13 +80,26 @@ class Options:
         self._guide: Embedding | None = None
 
     def cost(self, option: Option) -> float:
-        query = self._rows * option.pair + option.survivors * self._verify
+        query = option.query + self._rows * option.pair + option.survivors * self._verify
         return self._rows * option.row + self._job.queries * query
+
+    def direct_cost(self) -> float:
+        rows = self._rows if self._engine.thins_directly else self._all_rows
+        job = self._job
+        return job.queries * self._engine.direct_work(
+            self._metric, rows, self._width, self._stored, job.batch, job.k
+        )
+
+    def direct(self) -> Plan:
+        if self._copies and self._engine.thins_directly:
+            return Plan(self._engine.direct, copies=Copies(self._copies, self._engine.first_copies))
+        return direct_plan(self._engine, self._all_rows, self._width, self._job.k)
 
     def _option(self, code: Code, embedding: Embedding, survivors: float, projecting: float = 0.0) -> Option:
         width = embedding.width
         pair = code.pair(width) + self._engine.byte_cost * (code.item_size * width + 16) / self._job.batch
-        return Option(code, embedding, projecting + self._engine.encode_row(width), pair, survivors)
+        coding = projecting + self._engine.encode_row(width)
+        return Option(code, embedding, coding, coding + 3 * self._engine.verify_cost.fixed, pair, survivors)
 
     def bits(self) -> Option | None:
         """Return the count of differing bits, if the rows seem to have two values. Nothing else is as fast."""
@@ -123,6 +152,9 @@ class Options:
         if guide.axes is None:
             leaves = (1 + 1.1 * (job.k / leaf_rows) ** (1 / guide.width)) ** guide.width
             visited = min(1.0, 1.5 * leaves * leaf_rows / rows)
+            # That holds for rows that fill their space. Clusters and flat shapes leave much of it empty.
+            if visited > 0.05 and self.surveyed and self._metric.p == 2 and self._survey.measurable:
+                visited = min(visited, 1.5 * self._survey.share_in_reach(job.k, leaf_rows))
         else:
             visited = self._survey.share_within(job.k, guide) ** 0.35
         row = trees.row(math.log2(rows / leaf_rows))
@@ -132,6 +164,7 @@ class Options:
         return [
             option._replace(
                 row=option.row + row + guiding,
+                query=option.query + trees.query(job.k) + 2 * guiding,
                 pair=visited * (option.pair + overhead),
                 survivors=option.survivors * 0.7,
                 guide=guide,
@@ -140,19 +173,19 @@ class Options:
             for option in options
         ]
 
-    def with_fallbacks(self, option: Option, *, is_fallback: bool = False) -> Plan:
-        """Return the plan for ``option``, with finer codes behind it. Each takes over once it would be cheaper."""
-        finer = self._codes
+    def with_fallbacks(self, option: Option, finer: list[Code], *, is_fallback: bool = False) -> Plan:
+        """Return the plan for ``option``, with the ``finer`` codes to take over once they would be cheaper."""
+        direct_pair = self.direct_cost() / self._job.queries / self._rows
         if option.embedding.axes is None and option.code in finer:
             finer = finer[finer.index(option.code) + 1 :]
         if finer:
             following = self._option(finer[0], finer[0].embedding(self._survey), self._job.k)
             if option.guide is not None and option.guide.axes is None:
                 following = following._replace(guide=option.guide, leaf_rows=option.leaf_rows)
-            fallback = self.with_fallbacks(following, is_fallback=True)
-            instead = min(1.5 * following.pair + following.row / self._job.queries, self._direct_pair)
+            fallback = self.with_fallbacks(following, finer, is_fallback=True)
+            instead = min(1.5 * following.pair + following.row / self._job.queries, direct_pair)
         else:
-            fallback, instead = Plan(self._engine.direct), self._direct_pair
+            fallback, instead = self.direct(), direct_pair
         # The survey may have overrated the screen, but not so as to give it up for one that it rated lower.
         allowance = max(instead / self._verify, 2 * option.survivors / self._rows)
         screen = self._engine.screened, option.code.name, option.embedding, option.guide, option.leaf_rows

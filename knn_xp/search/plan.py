@@ -13,7 +13,9 @@ from knn_xp.search.embedding import Embedding
 from knn_xp.search.select import Neighbours
 
 # Nanoseconds of work.
-_WORTH_A_THREAD, _HEAD_START, _TASK, _LONGEST_TASK = 2e5, 3e5, 4e6, 3e8
+_WORTH_A_THREAD, _HEAD_START, _TASK, _LONGEST_TASK = 1e5, 4e4, 4e6, 3e8
+# Queries that kernels take abreast, and those that share the rows' trips from memory.
+_GROUP, _BLOCK = 16, 256
 
 
 class NotPruning(Exception):
@@ -33,7 +35,7 @@ class Setting(NamedTuple):
 
 
 # See `knn_xp.search.copies.first_copies`.
-FindCopies: TypeAlias = Callable[[Array, int, Embedding, Resources], Array]
+FindCopies: TypeAlias = Callable[[Array, int, Any, Resources], Array]
 
 
 class Copies(NamedTuple):
@@ -64,7 +66,8 @@ class Plan:
     narrow : bool
         Whether to try holding the rows as bytes.
     allowance : float
-        The share of all pairs that the screen may verify before it gives way to ``fallback``.
+        The share of all pairs that the screen may verify before it gives way to ``fallback``. Without a code,
+        the pairs for each row that it may verify beyond the usual few for each query.
     chunk_rows : int or None
         If set, the rows are prepared this many at a time for one search, and not kept.
     """
@@ -128,20 +131,24 @@ class Screen(Protocol):
         """
 
 
-def share_work(queries: int, work: float, memory: int, least: int, resources: Resources) -> tuple[int, int]:
+def share_work(queries: int, k: int, work: float, memory: int, resources: Resources) -> tuple[int, int]:
     """Return a `Screen.tiling` for queries that each take ``work`` nanoseconds and ``memory`` bytes.
 
-    Blocks have ``least`` queries where there are that many, to share the rows' trips from memory. They are
-    otherwise long enough to hide the interpreter, and short enough to even out threads and let Ctrl-C in.
+    Blocks are long enough to share trips from memory and hide the interpreter, and short enough to even out
+    threads and let Ctrl-C in.
     """
     threads = max(1, min(resources.threads, int(queries * work / _WORTH_A_THREAD)))
     most = max(1, resources.for_tile // memory)
-    size = max(1, min(queries, max(least, int(_TASK / work)), most))
+    size = max(1, min(queries, max(_BLOCK, int(_TASK / work)), most))
     blocks = -(-queries // size)
-    if queries < 16 * threads and work > _WORTH_A_THREAD / 2:
+    # With few queries it is better to share out the rows, if that saves more than merging their answers costs.
+    merging = 6e4 / queries + 30 * k * threads
+    if (queries < _GROUP * threads and work > 2 * merging) or (
+        queries < 64 * threads and work > 20 * merging
+    ):
         return size, max(-(-threads // blocks), int(size * work / _LONGEST_TASK))
     blocks = -(-blocks // threads) * threads
-    # The calling thread takes the first block, and starts on it well before another thread has woken.
+    # The calling thread takes the first block, and starts on it before another thread has woken.
     lead = min(queries // 4, int(_HEAD_START / work)) if blocks == threads > 1 else 0
-    size = min(most, -(-(queries + lead) // blocks))
+    size = min(most, queries, -(-(queries + lead) // (blocks * _GROUP)) * _GROUP)
     return size, max(1, int(size * work / _LONGEST_TASK))

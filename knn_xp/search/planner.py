@@ -1,12 +1,13 @@
 """Choose the plan that should be fastest, from the job's size and a survey of the rows."""
 
 import contextlib
+import math
 from dataclasses import replace
 
-from knn_xp.compat import item_size
+from knn_xp.compat import Array, item_size
 from knn_xp.resources import single_threaded_blas
 from knn_xp.search.engines import PORTABLE, Engine, choose_engine
-from knn_xp.search.options import Job, Options
+from knn_xp.search.options import Job, Options, direct_plan
 from knn_xp.search.plan import Plan
 from knn_xp.search.prepare import Training
 
@@ -28,7 +29,7 @@ class Planner:
         """Note that this many queries are about to arrive, perhaps in several batches."""
         self._expected = max(self._expected, self._seen + queries)
 
-    def plan_for(self, queries: int, k: int) -> Plan:
+    def plan_for(self, queries: int, k: int, examples: Array | None = None) -> Plan:
         """Return the plan for a search that is about to run, or with no queries for searches to come."""
         training, plan = self._training, self.latest
         self._seen += queries
@@ -44,7 +45,7 @@ class Planner:
         outgrown = engine is not old_engine or not old_total / 4 <= total <= 4 * old_total or other_k
         if plan is None or outgrown or plan.chunk_rows:
             k = k if queries else 16
-            plan = choose_plan(training, engine, Job(total, queries or 4, k))
+            plan = choose_plan(training, engine, Job(total, queries or 4, k, examples))
             training.forget()
             self.latest, self._made_for = plan, (engine, total, k)
         return plan
@@ -52,24 +53,24 @@ class Planner:
 
 def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
     """Return the plan with the least estimated cost."""
-    (rows, width), (metric, backend, _) = training.rows.shape, training.setting
-    direct = Plan(engine.direct)
-    direct_cost = job.queries * rows * engine.direct_pair(width, item_size(training.rows), metric)
-    # The least that any screen must do is to code each row and verify k for each query.
-    least = engine.setup + rows * engine.encode_row(width)
-    least += job.queries * job.k * engine.verify_pair(width, item_size(training.rows))
+    (rows, width), (metric, backend, resources) = training.rows.shape, training.setting
+    stored, setup = item_size(training.rows), engine.setup * math.sqrt(resources.threads)
+    direct_cost = job.queries * engine.direct_work(metric, rows, width, stored, job.batch, job.k)
+    # The least that any screen must do is to be chosen, to code each row and query, and to verify k for each.
+    least = 2 * setup + (rows + job.queries) * engine.encode_row(width)
+    least += job.queries * job.k * engine.verify_pair(rows, width, stored)
     if direct_cost < least or width > _MOST_COLUMNS or not engine.codes(metric, width):
-        return direct
+        return direct_plan(engine, rows, width, job.k)
     options = Options(training, engine, job)
     if (bits := options.bits()) is not None:
-        return options.with_fallbacks(bits)
+        return options.with_fallbacks(bits, finer=[])
     # BLAS threads would go on spinning after the survey, in the way of ours.
     with single_threaded_blas() if options.surveyed else contextlib.nullcontext():
         plain = options.over_all_columns() + options.projected()
         best = min(plain + options.with_trees(plain), key=options.cost)
-    if options.cost(best) >= direct_cost:
-        return direct
-    plan = options.with_fallbacks(best)
+    if options.cost(best) + setup >= options.direct_cost():
+        return options.direct()
+    plan = options.with_fallbacks(best, engine.codes(metric, width))
     if (
         training.borrowed
         and job.queries == job.batch

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from knn_xp.compat import Array, move, place_of, slices, take_rows, true_cells
+from knn_xp.search.driver import Request
 from knn_xp.search.prepare import Training
 from knn_xp.search.select import NO_ROW, Neighbours
 
@@ -27,7 +28,7 @@ class Within(NamedTuple):
 
 
 def search_within(
-    nearest: Callable[[Array, int, float], Neighbours],
+    nearest: Callable[[Request], Neighbours],
     training: Training,
     queries: Array,
     radius: float,
@@ -44,7 +45,7 @@ def search_within(
         room, pairs = min(room, rows), 0
         for batch in slices(members.shape[0], budget // (64 * room)):
             some = members[batch]
-            found = nearest(take_rows(queries, move(some, place_of(queries))), room, radius)
+            found = nearest(Request(take_rows(queries, move(some, place_of(queries))), room, radius))
             inside = (found.distances <= radius) & (found.indices != NO_ROW)
             full = inside[:, -1] & (room < rows)
             inside = inside & ~full[:, None]

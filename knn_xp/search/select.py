@@ -29,12 +29,16 @@ def no_neighbours(place: Place, queries: int, k: int) -> Neighbours:
     )
 
 
-def merge(*parts: Neighbours, k: int) -> Neighbours:
-    """Return each query's ``k`` best neighbours among ``parts``, which hold different training rows."""
+def merge(*parts: Neighbours, k: int, in_row_order: bool = False) -> Neighbours:
+    """Return each query's ``k`` best neighbours among ``parts``, which hold different training rows.
+
+    It is quicker if they are ``in_row_order``: all the rows of each part come before all those of the next.
+    """
     xp = namespace(parts[0].distances)
     distances = xp.concat([part.distances for part in parts], axis=1)
     indices = xp.concat([part.indices for part in parts], axis=1)
-    order = _order_by(distances, indices)[:, : min(k, distances.shape[1])]
+    order = _order_by(distances) if in_row_order else _order_by(distances, indices)
+    order = order[:, : min(k, distances.shape[1])]
     return Neighbours(
         xp.take_along_axis(distances, order, axis=1), xp.take_along_axis(indices, order, axis=1)
     )
@@ -84,8 +88,9 @@ def without_self(found: Neighbours, own_rows: Array) -> Neighbours:
     xp = namespace(found.indices)
     if xp.all(found.indices[:, 0] == own_rows):
         return Neighbours(*(xp.asarray(values[:, 1:], copy=True) for values in found))
-    is_self = xp.astype(found.indices[:, :-1] == own_rows[:, None], xp.int8)
-    past_self = xp.cumulative_sum(is_self, axis=1, dtype=xp.int8) > 0
+    is_self = xp.astype(found.indices == own_rows[:, None], xp.int8)
+    is_self[:, -1] = 1
+    past_self = place_of(is_self).arange(is_self.shape[1] - 1) >= xp.argmax(is_self, axis=1)[:, None]
     return Neighbours(*(xp.where(past_self, values[:, 1:], values[:, :-1]) for values in found))
 
 

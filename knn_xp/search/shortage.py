@@ -23,15 +23,15 @@ def place_to_keep(rows: Array, backend: Backend) -> tuple[Place, bool]:
     return backend.work if stored <= room else HOST, stored + codes > room
 
 
-def search_on_gpu(training: Training, planner: Planner, queries: Array, k: int, radius: float) -> Neighbours:
+def search_on_gpu(training: Training, planner: Planner, request: driver.Request) -> Neighbours:
     """Search, and start again in smaller chunks and tiles for as long as memory runs out.
 
     Whatever took the memory since the index was built may give it back, so nothing is remembered.
     """
-    work, count = training.setting.backend.work, queries.shape[0]
+    work, count, k = training.setting.backend.work, request.queries.shape[0], request.searched
     while True:
         try:
-            return driver.search(training, planner.plan_for(count, k), queries, k, radius)
+            return driver.search(training, planner.plan_for(count, k), request)
         except out_of_memory(work):
             # The exception holds on to the failed attempt's arrays until this block ends.
             training.forget()

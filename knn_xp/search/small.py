@@ -8,6 +8,7 @@ import numpy as np
 
 from knn_xp.metrics import get_metric
 from knn_xp.search.engines import kernels_loaded
+from knn_xp.search.plan import NotPruning
 from knn_xp.search.select import Neighbours, without_self
 
 # Nanoseconds, and values in either array. Beyond these, threads and screens begin to pay.
@@ -29,14 +30,19 @@ def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, A
     (rows, width), wanted = X.shape, k + (queries is None)
     if not (0 < k <= wanted <= rows and asked.shape[1] == width and 0 < asked.size <= _MOST_VALUES >= X.size):
         return None
-    direct, measure = _kernel(metric)
-    if measure is None or len(asked) * direct.direct_work(rows, width, k) > _MOST_WORK:
+    direct, chosen = _kernel(metric)
+    if (
+        chosen is None
+        or len(asked) * direct.direct_work(chosen, rows, width, X.itemsize, len(asked), k) > _MOST_WORK
+    ):
         return None
     radii = np.empty(len(asked))
     radii.fill(math.inf)
-    found, finite = direct.nearest_directly(
-        measure, direct.as_matrix(asked), direct.as_matrix(X), 0, rows, radii, wanted
-    )
+    matrices = direct.as_matrix(asked), direct.as_matrix(X)
+    try:
+        found, finite = direct.nearest_directly(chosen, *matrices, (0, rows), radii, wanted, 1 << 25, 2000)
+    except NotPruning:
+        return None
     if not finite:
         return None
     return found if queries is not None else without_self(found, np.arange(rows))
@@ -48,4 +54,4 @@ def _kernel(name: str) -> tuple[Any, Any]:
 
     metric = get_metric(name)
     # A Hamming distance does not show that a value was NaN.
-    return direct, None if metric.name == "hamming" else direct.measure_of(metric)
+    return direct, None if metric.name == "hamming" else metric

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knn_xp.compat import move, place_of, take_rows, to_host
+from knn_xp.compat import Array, move, place_of, take_rows, to_host
 from knn_xp.metrics import unit_rows
 from knn_xp.search.embedding import Embedding, contracted
 from knn_xp.search.plan import FindCopies
@@ -20,26 +20,22 @@ SAMPLE_ROWS = 2048
 class Survey:
     """Properties of the training rows, each measured when first asked for.
 
-    ``size`` rows are sampled for the costlier ones.
+    ``size`` rows are sampled for the costlier ones. Distances are measured from some of the ``queries``, if there
+    are enough, and otherwise from some of the rows.
     """
 
-    def __init__(self, training: Training, size: int, find_copies: FindCopies) -> None:
+    def __init__(
+        self, training: Training, size: int, find_copies: FindCopies, queries: Array | None = None
+    ) -> None:
         self._training, self._find_copies = training, find_copies
+        self._queries = queries if queries is not None and queries.shape[0] >= _PROBES else None
         self._count, self._width = training.rows.shape
         self._size = min(size, self._count)
         self._most = max(1, training.setting.resources.for_batch // (32 * self._width))
         self._unit = training.setting.metric.name == "cosine"
 
     def _sample(self, size: int) -> np.ndarray:
-        rows = self._training.rows
-        # Steps of the golden ratio spread out evenly, yet match no period that the rows may have.
-        step = next(
-            step
-            for step in range(int(0.618 * self._count), 2 * self._count + 2)
-            if math.gcd(step, self._count) == 1
-        )
-        chosen = np.arange(min(size, self._count)) * step % self._count
-        sample = to_host(take_rows(rows, move(chosen, place_of(rows))))
+        sample = _spread_sample(self._training.rows, size)
         require_finite(sample)
         return sample
 
@@ -121,9 +117,13 @@ class Survey:
 
     @cached_property
     def _points(self) -> np.ndarray:
-        """The points of a sample's distinct rows."""
+        """The points of the probes, then those of a sample's distinct rows."""
         rows = self._sample(self._size)
-        points = self.embedding.centred(rows[self._first_copies(rows, 1)] if self.copies else rows)
+        if self._queries is not None:
+            rows = np.concatenate([_spread_sample(self._queries, _PROBES), rows])
+        # The queries may themselves be training rows.
+        distinct = self._first_copies(rows, 1) if self._queries is not None or self.copies else slice(None)
+        points = self.embedding.centred(rows[distinct])
         return points.astype(np.float32) if self._width > 16 else points
 
     @cached_property
@@ -179,6 +179,11 @@ class Survey:
                 points = np.column_stack([points, self._remainders(count)])
         return float((_probe_distances(points) <= self._distances[:, place, None] * 1.001).mean())
 
+    def share_in_reach(self, k: int, leaf_rows: int) -> float:
+        """Return the share of rows in leaves that come within a query's k-th distance, were leaves round."""
+        reach = self._distances[:, self._rank(k)[0]] + self._distances[:, self._rank(leaf_rows)[0]]
+        return float((self._distances <= reach[:, None]).mean())
+
     def affordable_axes(self, nanoseconds: float) -> int:
         """Return how many principal axes can be found in about this time."""
         linear, square = 0.1 * self._size * self._width, 300 + 0.2 * self._width
@@ -208,6 +213,13 @@ class Survey:
             remainder = _median(self._remainders(width - 1)[: len(lengths)]) > 0.12 * _median(lengths)
         axes = np.ascontiguousarray(self._axes[:, : width - remainder])
         return replace(self.embedding, axes=axes, remainder=remainder)
+
+
+def _spread_sample(rows: Array, size: int) -> np.ndarray:
+    # Steps of the golden ratio spread out evenly, yet match no period that the rows may have.
+    count = rows.shape[0]
+    step = next(step for step in range(int(0.618 * count), 2 * count + 2) if math.gcd(step, count) == 1)
+    return to_host(take_rows(rows, move(np.arange(min(size, count)) * step % count, place_of(rows))))
 
 
 def _probe_distances(points: np.ndarray) -> np.ndarray:

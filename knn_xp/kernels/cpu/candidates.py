@@ -5,34 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import Matrix, Measure, measure_rows
+from knn_xp.kernels.cpu.bounds import Judge, highest_scores, lower_bounds, score_limits, upper_bounds
+from knn_xp.kernels.cpu.distance import Matrix
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, TOTAL, Format
 from knn_xp.kernels.cpu.jit import helper, inline
-from knn_xp.kernels.cpu.ranking import RANKING_ROWS, covering, keep_best, listed, minima_for
+from knn_xp.kernels.cpu.ranking import RANKING_ROWS, covering, minima_for
 from knn_xp.kernels.cpu.vectors import (
     count_bits,
     lanes_above,
     load,
     lowest_bit,
-    maximum,
     minimum,
-    root,
     splat,
     store,
     where_less,
 )
-from knn_xp.metrics import LANES, Reach
-
-
-class Judge(NamedTuple):
-    """What verifies a candidate. ``order`` gives the row in each slot of the panels, if they were reordered."""
-
-    measure: Measure
-    rows: Matrix
-    order: np.ndarray
-    reach: Reach
-    scale: float
-    stretch: float
+from knn_xp.kernels.cpu.verify import settle
+from knn_xp.metrics import LANES
 
 
 class Pending(NamedTuple):
@@ -52,10 +41,7 @@ class Pending(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """One query's scores for a run of panels from ``first`` on, with what turns them into bounds.
-
-    ``floor`` is the reach of a deciding distance of 0.
-    """
+    """One query's scores for a run of panels from ``first`` on, with what turns them into bounds."""
 
     form: Format
     floor: np.float32
@@ -70,19 +56,12 @@ def empty_pending(queries: int, k: int) -> Pending:
     bounds, slots = np.empty((2, queries, size), np.float32), np.empty((queries, size), np.int32)
     counters, radii = np.empty((2, queries), np.int64), np.empty(queries, np.float32)
     return Pending(
-        bounds[0], bounds[1], slots, counters[0], counters[1], radii, np.empty((RANKING_ROWS, size))
+        bounds[0], bounds[1], slots, counters[0], counters[1], radii, np.empty((RANKING_ROWS, size + LANES))
     )
 
 
 def capacity(k: int) -> int:
     return 6 * k + 5 * LANES
-
-
-@inline
-def screen_radius(judge: Judge, deciding: float) -> float:
-    """Return how far a row at this deciding distance can be in the screen's units, with room for rounding."""
-    reach = judge.reach.factor * (deciding + judge.reach.offset)
-    return (math.sqrt(reach) if judge.reach.root else reach) * judge.scale * judge.stretch
 
 
 @inline
@@ -93,23 +72,13 @@ def _term(scored: Scored, place: int, term: int) -> Any:
 
 
 @inline
-def _lows(scored: Scored, place: int) -> Any:
-    scores = maximum(load(scored.scores, np.float32, place * LANES, LANES), 0)
-    return maximum((root(scores) if scored.form.norm == 2 else scores) - _term(scored, place, BELOW), 0)
+def _scores(scored: Scored, place: int) -> Any:
+    return load(scored.scores, np.float32, place * LANES, LANES)
 
 
 @inline
 def _highest_scores(scored: Scored, place: int) -> Any:
-    scores = maximum(load(scored.scores, np.float32, place * LANES, LANES), 0)
-    return scores + _term(scored, place, OWN) * (3 * scored.form.cancellation)
-
-
-@inline
-def _highs(scored: Scored, highest_scores: Any, slack: Any) -> Any:
-    square = scored.form.stretch * scored.form.stretch
-    return ((root(highest_scores) if scored.form.norm == 2 else highest_scores) + slack) * (
-        square * square
-    ) + scored.floor
+    return highest_scores(scored.form, _scores(scored, place), _term(scored, place, OWN))
 
 
 @inline
@@ -128,17 +97,14 @@ def narrow_radius(pending: Pending, query: int, scored: Scored, marks: int, k: i
             left &= left - 1
             scores = _highest_scores(scored, place)
             best, slack = minimum(scores, best), where_less(scores, best, _term(scored, place, ABOVE), slack)
-        store(minima, group * LANES, _highs(scored, best, slack))
+        store(minima, group * LANES, upper_bounds(scored.form, scored.floor, best, slack))
     radius = pending.radii[query] = min(pending.radii[query], covering(minima, groups * LANES, k))
     left, staying = marks, 0
     for _ in range(marked):
         place = lowest_bit(left)
         left &= left - 1
-        reach = _term(scored, place, BELOW) + radius
-        excess = load(scored.scores, np.float32, place * LANES, LANES) - (
-            reach * reach if scored.form.norm == 2 else reach
-        )
-        staying |= (lanes_above(excess, 0) != 0xFFFFFFFF) << place
+        limits = score_limits(scored.form, _term(scored, place, BELOW) + radius)
+        staying |= (lanes_above(_scores(scored, place), limits) != 0xFFFFFFFF) << place
     return staying
 
 
@@ -150,12 +116,14 @@ def collect(pending: Pending, query: int, scored: Scored, marks: int, rows: int)
     while marks and count < trigger:
         place = lowest_bit(marks)
         marks &= marks - 1
-        first_slot, panel_lows = (scored.first + place) * LANES, _lows(scored, place)
+        first_slot = (scored.first + place) * LANES
+        panel_lows = lower_bounds(scored.form, _scores(scored, place), _term(scored, place, BELOW))
         close = ~lanes_above(panel_lows, radius) & ((1 << min(LANES, rows - first_slot)) - 1)
         # The whole panel's bounds go to the end of the list, and the survivors' then move up.
         end = count
         store(lows, end, panel_lows)
-        store(highs, end, _highs(scored, _highest_scores(scored, place), _term(scored, place, ABOVE)))
+        highest = _highest_scores(scored, place)
+        store(highs, end, upper_bounds(scored.form, scored.floor, highest, _term(scored, place, ABOVE)))
         while close:
             lane = lowest_bit(close)
             close &= close - 1
@@ -187,7 +155,7 @@ def prune(pending: Pending, query: int, k: int) -> None:
 
 
 @helper
-def settle(
+def settle_pending(
     pending: Pending,
     query: int,
     judge: Judge,
@@ -196,29 +164,12 @@ def settle(
     best: np.ndarray,
     best_rows: np.ndarray,
 ) -> int:
-    """Verify a query's candidates into its answers, the most promising first. Return how many that took."""
-    lows, slots, count, k = pending.lows[query], pending.slots[query], pending.counts[query], len(best)
-    # Upper bounds are of no more use, so their memory can list the rows of each round.
-    chosen = pending.highs[query].view(np.int32)
-    distances, rows = listed(pending.ranking)
-    radius, done, verified = pending.radii[query], np.float32(-1), 0
-    in_rounds = count > 2 * k + 8 and judge.rows.width > 16
-    limit = covering(lows, count, k) if in_rounds else np.float32(math.inf)
-    while done < radius:
-        due, size = min(limit, radius), np.uint64(0)
-        for place in range(np.uint64(count)):
-            chosen[size] = slots[place]
-            size += np.uint64((lows[place] > done) & (lows[place] <= due))
-        for place in range(size):
-            rows[place] = chosen[place] = (
-                judge.order[np.uint32(chosen[place])] if len(judge.order) else chosen[place]
-            )
-        if size:
-            measure_rows(
-                judge.measure, queries, row_of_query, judge.rows, chosen[:size], np.int64(0), distances[:size]
-            )
-            keep_best(best, best_rows, pending.ranking, np.int64(size))
-            radius = min(radius, np.float32(screen_radius(judge, best[-1])))
-        done, limit, verified = limit, np.float32(math.inf), verified + int(np.int64(size))
-    pending.radii[query], pending.counts[query] = radius, 0
+    """Verify a query's candidates into its answers. Return how many that took."""
+    slots = pending.slots[query, : pending.counts[query]]
+    # Upper bounds are of no more use, so their memory can serve as scratch.
+    candidates = pending.lows[query], slots, pending.highs[query].view(np.int32), pending.radii[query]
+    pending.radii[query], verified = settle(
+        *candidates, pending.ranking, judge, queries, row_of_query, best, best_rows
+    )
+    pending.counts[query] = 0
     return verified

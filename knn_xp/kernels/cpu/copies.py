@@ -11,7 +11,9 @@ from knn_xp.search.copies import mixture
 from knn_xp.search.embedding import Embedding
 
 
-def first_copies(rows: np.ndarray, copies: int, embedding: Embedding, resources: Resources) -> np.ndarray:
+def first_copies(
+    rows: np.ndarray, copies: int, embedding: Embedding | None, resources: Resources
+) -> np.ndarray:
     table, numbers = (
         np.zeros((1 << (3 * len(rows) // 2).bit_length(), 3), np.uint32),
         np.empty(len(rows), np.int64),

@@ -26,6 +26,7 @@ _LEAST_SAFE, _MOST_SAFE = SAFE_SUMS
 # Norms, as the orders 0 (a count of differences), 1 and 2, and this for the maximum.
 MAX_NORM = 3
 _FETCHED_AHEAD = 6
+_CACHED_BYTES = 1 << 20
 _HELD = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
 
@@ -71,6 +72,12 @@ def as_matrix(rows: np.ndarray) -> Matrix:
 
 
 @inline
+def cached_rows(rows: Matrix) -> int:
+    """Return how many rows stay in the cache while others pass over them."""
+    return 1 + (1 << 17) // (rows.width * rows.item_size)
+
+
+@inline
 def values(rows: Matrix, row: int, column: int) -> Any:
     """Return up to 32 values of a row as float64, padded with zeros."""
     position, count = row * rows.width + column, rows.width - column
@@ -82,9 +89,9 @@ def values(rows: Matrix, row: int, column: int) -> Any:
 
 
 @inline
-def fetch_ahead(rows: Matrix, row: int, column: int) -> None:
+def fetch_ahead(rows: Matrix, row: int, column: int, ahead: int = 4096) -> None:
     """Ask for the values that a pass over the rows will soon need. Busy loops outrun the processor's own guess."""
-    start = (row * rows.width + column) * rows.item_size + 4096
+    start = (row * rows.width + column) * rows.item_size + ahead
     prefetch(rows.data, start)
     prefetch(rows.data, start + 64)
     if rows.item_size == 8:
@@ -113,8 +120,7 @@ def combine(norm: int, lanes: Any) -> Any:
 def pair_sum(norm: int, left: Matrix, i: int, right: Matrix, j: int) -> float:
     """Return the norm of the difference of two rows, or its square if that is Euclidean."""
     width = left.width
-    # Sums over bytes are exact in any order, and at this width they fit int32.
-    if left.item_size + right.item_size == 2 and width <= 32768:
+    if _in_bytes(left, right):
         counts = splat(0, np.int32)
         squares = first_lanes(counts, 16)
         for column in range(0, width, LANES):
@@ -129,6 +135,44 @@ def pair_sum(norm: int, left: Matrix, i: int, right: Matrix, j: int) -> float:
     for column in range(0, width, LANES):
         lanes = accumulate(norm, lanes, values(left, i, column) - values(right, j, column))
     return combine(norm, lanes)
+
+
+@inline
+def _in_bytes(left: Matrix, right: Matrix) -> bool:
+    # Sums over bytes are exact in any order, and at this width they fit int32.
+    return left.item_size + right.item_size == 2 and left.width <= 32768
+
+
+@inline
+def _in_fours(
+    norm: int, left: Matrix, i: int, right: Matrix, listed: np.ndarray, first: int, sums: np.ndarray
+) -> int:
+    """Do `pair_sum` for four rows at a time, which share the work on row ``i``. Return how many were done."""
+    count, from_afar = len(sums) & -4, len(right.data) > _CACHED_BYTES
+    following = _four_rows(listed, first, 0)
+    for place in range(0, count, 4):
+        rows, following = following, _four_rows(listed, first, place + 4)
+        one = two = three = four = splat(0, np.float64)
+        for column in range(0, left.width, LANES):
+            if from_afar:
+                for row in following:
+                    fetch_ahead(right, row, column, 0)
+            ours = values(left, i, column)
+            one = accumulate(norm, one, ours - values(right, rows[0], column))
+            two = accumulate(norm, two, ours - values(right, rows[1], column))
+            three = accumulate(norm, three, ours - values(right, rows[2], column))
+            four = accumulate(norm, four, ours - values(right, rows[3], column))
+        sums[place], sums[place + 1] = combine(norm, one), combine(norm, two)
+        sums[place + 2], sums[place + 3] = combine(norm, three), combine(norm, four)
+    return count
+
+
+@inline
+def _four_rows(listed: np.ndarray, first: int, place: int) -> tuple[Any, ...]:
+    if not len(listed):
+        return first + place, first + place + 1, first + place + 2, first + place + 3
+    at = min(place, len(listed) - 4)
+    return np.int64(listed[at]), np.int64(listed[at + 1]), np.int64(listed[at + 2]), np.int64(listed[at + 3])
 
 
 @inline
@@ -179,10 +223,6 @@ def _squares(
         _squares_of_8(left, i, rows, listed, first, sums)
     elif rows.width <= 16:
         _squares_of_16(left, i, rows, listed, first, sums)
-    elif left.item_size == size:
-        queries = Matrix(left.data, size, rows.width)
-        for place in range(len(sums)):
-            sums[place] = pair_sum(2, queries, i, rows, _row_at(rows, listed, first, place))
     else:
         return False
     return True
@@ -213,26 +253,36 @@ def measure_rows(
     if norm != 2 or not (
         _squares(np.int64(4), *job) or _squares(np.int64(8), *job) or _squares(np.int64(1), *job)
     ):
-        for place in range(count):
+        for place in range(0 if _in_bytes(left, right) or count < 4 else _in_fours(norm, *job), count):
             distances[place] = pair_sum(norm, left, i, right, _row_at(right, listed, first, place))
-    if measure.metric == HAMMING:
+    if measure.metric == EUCLIDEAN and max(left.item_size, right.item_size) == 8 and not _safe(distances):
         for place in range(count):
-            distances[place] /= left.width
-    elif measure.metric == EUCLIDEAN:
-        # Below float64, only equal rows have a sum under the safe range, and rescaling leaves them at 0.
-        least = _LEAST_SAFE if max(left.item_size, right.item_size) == 8 else 0.0
-        unsafe = False
-        for place in range(count):
-            unsafe |= (distances[place] < least) | (distances[place] > _MOST_SAFE)
-        if not unsafe:
-            for place in range(count):
-                distances[place] = math.sqrt(distances[place])
-            return
-        for place in range(count):
-            if least <= distances[place] <= _MOST_SAFE:
+            if _LEAST_SAFE <= distances[place] <= _MOST_SAFE:
                 distances[place] = math.sqrt(distances[place])
             else:
                 distances[place] = _scaled_euclidean(left, i, right, _row_at(right, listed, first, place))
+    else:
+        # Below float64, only equal rows have a sum outside the safe range, and rescaling leaves them at 0.
+        finish_sums(measure, left.width, distances)
+
+
+@inline
+def _safe(sums: np.ndarray) -> bool:
+    unsafe = False
+    for place in range(len(sums)):
+        unsafe |= (sums[place] < _LEAST_SAFE) | (sums[place] > _MOST_SAFE)
+    return not unsafe
+
+
+@inline
+def finish_sums(measure: Measure, width: int, sums: np.ndarray) -> None:
+    """Turn what `pair_sum` returns into deciding distances, if it is in the safe range."""
+    if measure.metric == HAMMING:
+        for place in range(len(sums)):
+            sums[place] /= width
+    elif measure.metric == EUCLIDEAN:
+        for place in range(len(sums)):
+            sums[place] = math.sqrt(sums[place])
 
 
 @helper

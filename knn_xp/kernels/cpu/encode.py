@@ -88,7 +88,7 @@ def _unprojected(rows: np.ndarray, embedding: Embedding, form: Format, unsigned:
     one = _bitmap_value(rows, embedding) if form.code == BITS else 0
     if one and _pack_bits(as_matrix(rows), one, codes.words):
         # Only the rounding of `scale` separates these codes from their points.
-        slack = 2.0**-21 * width if form.norm else 0.0
+        slack = 2.0**-21 * width if form.norm and one != 1 else 0.0
         terms[:] = slack, slack, 1.0, 0.0, 0.0
         return codes
     points = np.empty((min(count, LANES, 1 + 4096 // width), -(-width // LANES) * LANES), np.float32)

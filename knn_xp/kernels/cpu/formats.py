@@ -15,6 +15,8 @@ INT8_LEVELS = 127 if HAS_VNNI else 90
 # How two words are compared. The first four make a score from a product and the two rows' own terms.
 (DOT_INT8, DOT_INT16, DOT_FLOAT32, SUM_UINT8, SQUARES_FLOAT32, SQUARES_BITS, SUM_FLOAT32, SUM_BITS) = range(8)
 MAX_FLOAT32, MAX_UINT8, COUNT_UINT8 = range(8, 11)
+# The exact squared distance of two rows of bytes, from their product and own terms that are held as int32.
+SQUARES_UINT8 = 11
 
 # What is kept beside each code. The point is within BELOW of the decoded code, so the distance between codes
 # less both slacks is a lower bound. ABOVE is the slack for upper bounds, and infinite where there is none.

@@ -15,6 +15,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 _FEATURES = frozenset(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
 
 VECTOR_BITS = 512 if "+avx512bw" in _FEATURES else 256 if "+avx2" in _FEATURES else 128
+# Costs are measured on AVX-512, and scaled by this.
+NARROWER = 512 / VECTOR_BITS
 HAS_INTEGER_PRODUCTS = VECTOR_BITS > 128
 HAS_VNNI = ("+avx512vnni" if VECTOR_BITS == 512 else "+avxvnni") in _FEATURES
 HAS_POPCOUNT = "+avx512vpopcntdq" in _FEATURES

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from knn_xp.kernels.cpu import panels
-from knn_xp.kernels.cpu.direct import distance_matrix
-from knn_xp.kernels.cpu.distance import Matrix, Measure, as_matrix, measure_of, measure_rows
+from knn_xp.kernels.cpu.distance import Matrix, Measure, as_matrix, cached_rows, measure_of, measure_rows
 from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, helper, kernel
 from knn_xp.metrics import LANES, Metric
 from knn_xp.pairwise.formula import Formula
@@ -64,6 +63,22 @@ class PanelFiller:
         sums = np.empty((len(left.values) * LANES, len(right.values) * LANES))
         panels.add_up(self._kind, left.values, len(left.own), right.values, self._formula.slab, sums)
         return sums
+
+
+def distance_matrix(metric: Metric, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return the deciding distance from each row of ``left`` to each of ``right``, on the calling thread."""
+    distances = np.empty((len(left), len(right)))
+    _fill(measure_of(metric), as_matrix(left), as_matrix(right), distances)
+    return distances
+
+
+@kernel
+def _fill(measure: Measure, left: Matrix, right: Matrix, distances: np.ndarray) -> None:
+    count, tile = distances.shape[1], cached_rows(right)
+    unlisted = distances.reshape(-1)[:0].view(np.int32)
+    for start in range(0, count, tile):
+        for i in range(len(distances)):
+            measure_rows(measure, left, i, right, unlisted, start, distances[i, start : start + tile])
 
 
 @kernel

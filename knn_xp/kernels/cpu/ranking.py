@@ -1,28 +1,40 @@
 """Selection by (distance, row number) inside a kernel: cheap thresholds first, then a sort of the few left."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from knn_xp.kernels.cpu.jit import helper, inline
+from knn_xp.kernels.cpu.network import sort_keys
 from knn_xp.kernels.cpu.vectors import (
+    SHORT,
+    as_floats,
+    cast,
     count_bits,
     lanes_above,
     larger_size,
     largest_size,
     least,
     load,
+    load_short,
+    maximum,
     minimum,
     splat,
+    splat_short,
+    store,
     where_less,
 )
 from knn_xp.metrics import LANES
 from knn_xp.search.select import NO_ROW
 
-# A ranking is float64 scratch with this many rows: listed distances and rows, the same sorted, and buckets.
+# A ranking is float64 scratch with this many rows: listed distances and rows, the same sorted, and sort keys.
+# Each has room for a vector past its last entry.
 RANKING_ROWS = 5
 # So few rows are sorted fastest by insertion alone.
-_FEW = 4
+_FEW = 2
+_PLACES = np.arange(SHORT, dtype=np.int32)
+_LAST_KEY = 2**31 - 1
 
 
 @inline
@@ -65,6 +77,36 @@ def covering(bounds: np.ndarray, count: int, k: int) -> np.float32:
 
 
 @inline
+def covering_abreast(bounds: np.ndarray, count: int, k: int) -> Any:
+    """Do `covering` in each lane of ``count`` short vectors, at least ``k`` of them."""
+    bits, none = bounds.view(np.int32), splat_short(0, np.int32)
+    smallest = enough = load_short(bits, 0)
+    for start in range(SHORT, count * SHORT, SHORT):
+        smallest, enough = (
+            minimum(smallest, load_short(bits, start)),
+            maximum(enough, load_short(bits, start)),
+        )
+    too_low, covered = smallest - 1, none + count
+    if k == 1:
+        return as_floats(smallest)
+    # The last few bits of a bound are finer than its margins.
+    while lanes_above(covered, k + (k >> 4)) & lanes_above(enough - too_low, 32):
+        trial, even, odd = too_low + ((enough - too_low) >> 1), none + count, none
+        for start in range(0, (count - 1) * SHORT, 2 * SHORT):
+            even = where_less(trial, load_short(bits, start), even - 1, even)
+            odd = where_less(trial, load_short(bits, start + SHORT), odd - 1, odd)
+        if count & 1:
+            even = where_less(trial, load_short(bits, (count - 1) * SHORT), even - 1, even)
+        within, wanted = even + odd, none + k
+        too_low, enough = (
+            where_less(within, wanted, trial, too_low),
+            where_less(within, wanted, enough, trial),
+        )
+        covered = where_less(within, wanted, covered, within)
+    return as_floats(enough)
+
+
+@inline
 def clear(best: np.ndarray, best_rows: np.ndarray) -> None:
     for place in range(len(best)):
         best[place], best_rows[place] = math.inf, NO_ROW
@@ -85,17 +127,17 @@ def _precedes(distance: float, row: int, other_distance: float, other_row: int) 
 def keep_best(best: np.ndarray, best_rows: np.ndarray, ranking: np.ndarray, count: int) -> None:
     """Merge the first ``count`` listed rows into a query's sorted answers."""
     (distances, rows), k = listed(ranking), len(best)
-    worst, worst_row, kept = best[-1], best_rows[-1], np.uint64(0)
-    for place in range(np.uint64(count)):
-        distance, row = distances[place], rows[place]
-        distances[kept], rows[kept] = distance, row
-        kept += np.uint64(_precedes(distance, row, worst, worst_row))
-    if not kept:
-        return
-    ranked, ranked_rows = ranking[2, :kept], ranking[3].view(np.int64)
-    _sort(distances[:kept], rows, ranked, ranked_rows, ranking[4].view(np.int32))
-    fresh = min(int(np.int64(kept)), k)
-    if best_rows[0] == NO_ROW:
+    is_first = best_rows[0] == NO_ROW
+    if not is_first:
+        worst, worst_row, kept = best[-1], best_rows[-1], np.uint64(0)
+        for place in range(np.uint64(count)):
+            distance, row = distances[place], rows[place]
+            distances[kept], rows[kept] = distance, row
+            kept += np.uint64(_precedes(distance, row, worst, worst_row))
+        count = int(np.int64(kept))
+    ranked, ranked_rows, fresh = ranking[2], ranking[3].view(np.int64), min(count, k)
+    _sort(distances, rows, count, ranked, ranked_rows, ranking[4].view(np.int32))
+    if is_first:
         for target in range(np.uint64(fresh)):
             best[target], best_rows[target] = ranked[target], ranked_rows[target]
         return
@@ -117,17 +159,24 @@ def keep_best(best: np.ndarray, best_rows: np.ndarray, ranking: np.ndarray, coun
 
 @inline
 def _sort(
-    distances: np.ndarray, rows: np.ndarray, ranked: np.ndarray, ranked_rows: np.ndarray, starts: np.ndarray
+    distances: np.ndarray,
+    rows: np.ndarray,
+    count: int,
+    ranked: np.ndarray,
+    ranked_rows: np.ndarray,
+    keys: np.ndarray,
 ) -> None:
-    """Sort into ``ranked``: roughly by spreading over buckets, then exactly by Shell's method."""
-    count = np.uint64(len(distances))
-    if count <= _FEW:
-        for place in range(count):
-            ranked[place], ranked_rows[place] = distances[place], rows[place]
-    fullest = len(distances) if count <= _FEW else _spread(distances, rows, ranked, ranked_rows, starts)
-    gap = np.uint64(fullest // 8 | 1 if fullest > 32 else 1)
-    while fullest > 1:
-        for place in range(gap, count):
+    """Sort into ``ranked``: nearly by short keys, then exactly by Shell's method."""
+    places = _sort_roughly(distances, count, keys) if count > _FEW else 0
+    descents, before, row_before = 0, -math.inf, 0
+    for place in range(np.uint64(count)):
+        source = np.uint64(keys[place] & places) if places else np.uint64(place)
+        distance, row = ranked[place], ranked_rows[place] = distances[source], rows[source]
+        descents += _precedes(distance, row, before, row_before)
+        before, row_before = distance, row
+    gap = np.uint64(descents // 4 | 1 if descents > 16 else 1)
+    while descents:
+        for place in range(gap, np.uint64(count)):
             distance, row, hole = ranked[place], ranked_rows[place], np.uint64(place)
             while hole >= gap and _precedes(distance, row, ranked[hole - gap], ranked_rows[hole - gap]):
                 ranked[hole], ranked_rows[hole] = ranked[hole - gap], ranked_rows[hole - gap]
@@ -139,34 +188,21 @@ def _sort(
 
 
 @inline
-def _spread(
-    distances: np.ndarray, rows: np.ndarray, ranked: np.ndarray, ranked_rows: np.ndarray, starts: np.ndarray
-) -> int:
-    """Copy into ``ranked`` bucket by bucket, and return the size of the fullest."""
-    count, largest, summed = np.uint64(len(distances)), 0.0, 0.0
-    for place in range(count):
-        largest, summed = max(largest, distances[place]), summed + distances[place]
-    # Neighbours crowd towards the farthest, so the buckets cover only a few times the mean gap to it.
-    last = 2 * len(distances) - 1
-    density = last / min(5 * (largest - summed / len(distances)), largest)
-    for bucket in range(last + 1):
-        starts[bucket] = 0
-    for place in range(count):
-        starts[_bucket(distances[place], largest, density, last)] += 1
-    fullest = end = 0
-    for bucket in range(last + 1):
-        size = starts[bucket]
-        starts[bucket], fullest, end = end, max(fullest, size), end + size
-    for place in range(count):
-        slot = _bucket(distances[place], largest, density, last)
-        target = np.uint32(starts[slot])
-        ranked[target], ranked_rows[target] = distances[place], rows[place]
-        starts[slot] += 1
-    return fullest
-
-
-@inline
-def _bucket(distance: float, largest: float, density: float, last: int) -> np.uint64:
-    """Return a bucket that never falls as distance grows. Degenerate scales put every row in the last."""
-    steps = (largest - distance) * density
-    return np.uint64(last - (int(min(steps, last)) if 0 < density < math.inf and steps > 0 else 0))
+def _sort_roughly(distances: np.ndarray, count: int, keys: np.ndarray) -> int:
+    """Sort keys that hold a rounded distance above its place in the list. Return the mask of the places."""
+    bits = 4
+    while count > 1 << bits:
+        bits += 1
+    largest = splat(0, np.float64)
+    for start in range(0, count, LANES):
+        largest = larger_size(largest, load(distances, np.float64, start, count - start))
+    most = float(_LAST_KEY >> bits)
+    scale, ends = most / largest_size(largest), splat_short(count, np.int32)
+    for start in range(0, count, SHORT):
+        # The clip also catches the NaN that comes of zero or infinite distances.
+        steps = minimum(maximum(load_short(distances, start) * scale, 0), most)
+        places = load_short(_PLACES, 0) + start
+        key = cast(steps, np.int32) << bits | places
+        store(keys, start, where_less(places, ends, key, splat_short(_LAST_KEY, np.int32)))
+    sort_keys(keys, (count + SHORT - 1) & -SHORT)
+    return (1 << bits) - 1

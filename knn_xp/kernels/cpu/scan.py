@@ -5,22 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knn_xp.kernels.cpu.bounds import Judge, floor_of, screen_radius
 from knn_xp.kernels.cpu.candidates import (
-    Judge,
     Pending,
     Scored,
     collect,
     narrow_radius,
     prune,
-    screen_radius,
-    settle,
+    settle_pending,
 )
-from knn_xp.kernels.cpu.compare import GROUP, TILE, score_panels
 from knn_xp.kernels.cpu.distance import Matrix
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, Format
 from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.marking import GROUP, TILE, score_panels
 from knn_xp.kernels.cpu.ranking import clear
-from knn_xp.kernels.cpu.tree import Tree, home_of, level_of, panels_of
+from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
 from knn_xp.kernels.cpu.vectors import absolute, largest_size, load, maximum, mirror, store, total
 from knn_xp.metrics import LANES
 
@@ -83,10 +82,7 @@ def search_block(
 ) -> bool:
     """Fill in the block's answers. Return False, unfinished, once more than ``allowance`` rows were verified."""
     (queries, k), together, width = block.distances.shape, len(pending.counts), block.points.shape[1]
-    # Each query starts at home, in the smallest node around it that holds enough rows to give it a radius.
-    home_level = tree.depth
-    while home_level > 0 and (panels.rows >> home_level) < 2 * k:
-        home_level -= 1
+    start_level = home_level(tree, panels.rows, k)
     for first in range(0, queries, together):
         count = min(together, queries - first)
         for query in range(count):
@@ -95,17 +91,17 @@ def search_block(
             pending.radii[query] = screen_radius(judge, radii[first + query])
             scratch.active[0, query], scratch.homes[query] = (
                 query,
-                home_of(tree, block.points, first + query, home_level),
+                home_of(tree, block.points, first + query, start_level),
             )
-            if home_level:
+            if start_level:
                 point = load(block.points, np.float32, (first + query) * width, width)
                 store(scratch.corners, query * LANES, mirror(point))
         scratch.sizes[0], scratch.stack[0] = count, 1
-        housed, waiting = 0, int(home_level > 0)
+        housed, waiting = 0, int(start_level > 0)
         while housed < count or waiting:
             at_home = housed < count
             if at_home:
-                node, level, size = np.int64(scratch.homes[housed]), home_level, 1
+                node, level, size = np.int64(scratch.homes[housed]), start_level, 1
                 while housed + size < count and scratch.homes[housed + size] == node:
                     size += 1
                 members, housed = scratch.active[0, housed : housed + size], housed + size
@@ -136,7 +132,7 @@ def search_block(
         for query in range(count):
             best, best_rows = block.distances[first + query], block.indices[first + query]
             prune(pending, query, k)
-            allowance -= settle(pending, query, judge, block.values, first + query, best, best_rows)
+            allowance -= settle_pending(pending, query, judge, block.values, first + query, best, best_rows)
     return True
 
 
@@ -191,7 +187,7 @@ def _scan(
     words, terms = block.words[first:], block.terms[first:]
     tile, floor = (
         min(TILE, 1 + _CACHED_WORDS // (form.words * LANES)),
-        np.float32(2 * screen_radius(judge, 0.0)),
+        floor_of(judge),
     )
     for start in range(span[0], span[1], tile):
         stop, at = min(start + tile, span[1]), 0
@@ -239,6 +235,6 @@ def _reduce(judge: Judge, block: Block, first: int, query: int, pending: Pending
         prune(pending, query, k)
     if not bounded or pending.counts[query] + interval > room:
         best, best_rows = block.distances[first + query], block.indices[first + query]
-        verified = settle(pending, query, judge, block.values, first + query, best, best_rows)
+        verified = settle_pending(pending, query, judge, block.values, first + query, best, best_rows)
     pending.triggers[query] = pending.counts[query] + interval
     return verified

@@ -3,13 +3,18 @@
 import numpy as np
 
 from knn_xp.compat import slices, take_rows
-from knn_xp.kernels.cpu.candidates import Judge, capacity, empty_pending
-from knn_xp.kernels.cpu.distance import as_matrix, copied_bytes, measure_of
+from knn_xp.kernels.cpu.abreast import Search, empty_memory
+from knn_xp.kernels.cpu.bounds import Judge
+from knn_xp.kernels.cpu.candidates import capacity, empty_pending
+from knn_xp.kernels.cpu.distance import Matrix, as_matrix, copied_bytes, measure_of
 from knn_xp.kernels.cpu.encode import Codes, encode, projected, recode
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, BITS, FLOAT32, TOTAL, Format, format_of
-from knn_xp.kernels.cpu.jit import VECTOR_BITS, kernel
+from knn_xp.kernels.cpu.jit import NARROWER, kernel
+from knn_xp.kernels.cpu.packets import CACHED_WORDS, SCRATCH, Asked, search_packets
 from knn_xp.kernels.cpu.scan import Block, Panels, empty_scratch, search_block
+from knn_xp.kernels.cpu.transpose import transpose
 from knn_xp.kernels.cpu.tree import empty_tree, find_homes, grow
+from knn_xp.kernels.cpu.vectors import SHORT
 from knn_xp.metrics import LANES
 from knn_xp.resources import run
 from knn_xp.search.embedding import Embedding
@@ -18,6 +23,7 @@ from knn_xp.search.select import Neighbours
 
 # Queries that are walked together share each panel while it is in the cache.
 _WALKED_TOGETHER = 256
+_FEWEST_ABREAST = 10
 _NO_POINTS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
 
 
@@ -92,17 +98,14 @@ class CodeScreen:
         return codes, points, np.ascontiguousarray(guiding.terms[:, BELOW])
 
     def tiling(self, queries: int, k: int) -> tuple[int, int]:
-        scanned = self._panels.rows * (self._form.words + 4) * 4 / VECTOR_BITS
-        width = self._judge.rows.width
-        work = (
-            (scanned if self._guide is None else scanned / 4 if self._guide.width > 8 else 500)
-            + 150 * k
-            + width
-        )
+        scanned, width = self._panels.rows * (self._form.words + 5) * 0.01 * NARROWER, self._judge.rows.width
+        if self._guide is not None:
+            scanned = 50 * k + (scanned / 4 if self._guide.width > 8 else 500)
+        work = 100 + scanned + k * (10 + width / 16) + width / 4
         size, parts = share_work(
-            queries, work, 24 * width + 12 * capacity(k) + 96 * k + 512, _WALKED_TOGETHER, self._resources
+            queries, k, work, 24 * width + 12 * capacity(k) + 96 * k + 512, self._resources
         )
-        return size, parts if self._guide is None else 1
+        return (size, parts) if self._guide is None else (min(size, -(-queries // parts)), 1)
 
     def arrange(self, queries: np.ndarray) -> np.ndarray | None:
         guide = self._guide
@@ -120,13 +123,60 @@ class CodeScreen:
         count = len(queries)
         best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
         codes, points, slack = self._encode(queries)
-        block = Block(as_matrix(queries), *codes, points, slack, *best)
         allowance = self._allowance * self._panels.rows * max(count, 32) + 16 * k * count
-        together = min(count, _WALKED_TOGETHER)
-        work = empty_pending(together, k), empty_scratch(together, self._tree.depth)
-        if not search_block(self._panels, self._tree, self._judge, block, radii, part, allowance, *work):
+        if self._goes_abreast(count, k, points):
+            asked = Asked(codes.words.ravel(), codes.terms.view(np.int32).ravel(), points, slack)
+            finished = self._search_packets(as_matrix(queries), asked, radii, part, allowance, best)
+        else:
+            block = Block(as_matrix(queries), *codes, points, slack, *best)
+            together = min(count, _WALKED_TOGETHER)
+            work = empty_pending(together, k), empty_scratch(together, self._tree.depth)
+            finished = search_block(
+                self._panels, self._tree, self._judge, block, radii, part, allowance, *work
+            )
+        if not finished:
             raise NotPruning
         return best
+
+    def _goes_abreast(self, count: int, k: int, points: np.ndarray) -> bool:
+        """Tell whether packets of queries would be faster than a scan, which does more for each survivor."""
+        rows, guide = self._panels.rows, self._guide
+        if count < _FEWEST_ABREAST or guide is None:
+            return count >= _FEWEST_ABREAST and rows < 6000 * (k + 4)
+        if guide.axes is not None:
+            return False
+        # A packet visits the leaves of all its queries, so they must be close. They come in the order of leaves.
+        homes = np.empty(2, np.int64)
+        find_homes(self._tree, points[[0, -1]], homes)
+        return bool(
+            0 <= (homes[1] - homes[0]) * (rows >> self._tree.depth) <= count * (16 if guide.width <= 4 else 4)
+        )
+
+    def _search_packets(
+        self,
+        queries: Matrix,
+        asked: Asked,
+        radii: np.ndarray,
+        part: tuple[int, int],
+        allowance: float,
+        best: Neighbours,
+    ) -> bool:
+        form, rows, words, terms = self._panels
+        first, last = (min(rows, len(words) * place // part[1] * LANES) for place in (part[0], part[0] + 1))
+        count, k = best.distances.shape
+        memory = empty_memory(
+            count,
+            last - first,
+            form.words,
+            k,
+            self._resources.for_tile,
+            in_turn=self._guide is not None or words.size <= 2 * CACHED_WORDS,
+        )
+        search = Search(form, self._judge, terms.ravel(), queries, *best, *memory)
+        scratch = np.empty(SCRATCH, np.int32)
+        return bool(
+            search_packets(search, words.ravel(), (first, last), self._tree, asked, radii, allowance, scratch)
+        )
 
 
 def _points(rows: np.ndarray, guide: Embedding, form: Format) -> Codes:
@@ -147,22 +197,14 @@ def _aligned(shape: tuple[int, int, int]) -> np.ndarray:
 def _pack(words: np.ndarray, terms: np.ndarray, panels: Panels, first_slot: int) -> None:
     """Transpose codes into panels. Spare lanes repeat the last row, with no upper bound."""
     count, width = words.shape
-    for first in range(0, count, LANES):
-        panel_words, panel_terms = (
-            panels.words[(first_slot + first) // LANES],
-            panels.terms[(first_slot + first) // LANES],
-        )
-        # Sixteen words of each row at a time keep both sides within the first-level cache.
-        for start in range(0, width, 16):
-            for lane in range(LANES):
-                row = np.uint64(min(first + lane, count - 1))
-                for word in range(np.uint64(start), np.uint64(min(start + 16, width))):
-                    panel_words[word, lane] = words[row, word]
-        for lane in range(LANES):
-            for term in range(TOTAL):
-                panel_terms[term, lane] = terms[np.uint64(min(first + lane, count - 1)), term]
-        for lane in range(count - first, LANES):
-            panel_terms[ABOVE, lane] = np.inf
+    flat_words, flat_terms = words.reshape(-1), terms.reshape(-1).view(np.int32)
+    for first in range(0, count + LANES - 1 & -LANES, SHORT):
+        panel, lane = divmod(first_slot + first, LANES)
+        own_words, own_terms = panels.words[panel].reshape(-1), panels.terms[panel].reshape(-1).view(np.int32)
+        transpose(flat_words, first, count, width, width, own_words, lane, np.int64(LANES))
+        transpose(flat_terms, first, count, terms.shape[1], np.int64(TOTAL), own_terms, lane, np.int64(LANES))
+    for slot in range(first_slot + count, first_slot + count + LANES - 1 & -LANES):
+        panels.terms[slot // LANES, ABOVE, slot % LANES] = np.inf
 
 
 def _leads(guide: Embedding | None, embedding: Embedding) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_xp.kernels.cpu.jit import helper, inline, kernel
-from knn_xp.kernels.cpu.vectors import load, minimum, mirror, splat, store
+from knn_xp.kernels.cpu.vectors import highest_bit, load, minimum, mirror, splat, store
 from knn_xp.metrics import LANES
 from knn_xp.resources import run
 
@@ -46,16 +46,22 @@ def grow(tree: Tree, points: np.ndarray, slack: np.ndarray, threads: int) -> np.
 
 @inline
 def level_of(node: int) -> int:
-    level = 0
-    while node >> (level + 1):
-        level += 1
-    return level
+    return int(highest_bit(node))
 
 
 @inline
 def panels_of(tree: Tree, node: int, level: int) -> tuple[int, int]:
     place = node - (1 << level)
     return tree.panels * place >> level, tree.panels * (place + 1) >> level
+
+
+@inline
+def home_level(tree: Tree, rows: int, k: int) -> int:
+    """Return where a query starts: the deepest level whose nodes hold enough rows to give it a radius."""
+    level = tree.depth
+    while level > 0 and (rows >> level) < 2 * k:
+        level -= 1
+    return level
 
 
 @inline

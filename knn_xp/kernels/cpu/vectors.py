@@ -17,6 +17,8 @@ from knn_xp.kernels.cpu.jit import VECTOR_BITS
 from knn_xp.metrics import LANES
 
 I1, I8, I16, I32, I64, F32 = (*(ir.IntType(bits) for bits in (1, 8, 16, 32, 64)), ir.FloatType())
+# The lanes of a short vector. As 32-bit words they fill one cache line.
+SHORT = 16
 
 
 class Vector(types.Type):
@@ -103,6 +105,19 @@ def load(typer: Any, array: Any, dtype: Any, position: Any, count: Any) -> Any:
 
 
 @intrinsic
+def load_short(typer: Any, array: Any, position: Any) -> Any:
+    """Read 16 elements of the array's own dtype."""
+    result = Vector(array.dtype, SHORT)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(result)
+        start = address(context, builder, array, values[0], kind.element, values[1])
+        return builder.load(builder.bitcast(start, kind.as_pointer()), align=1)
+
+    return result(array, types.int64), generate
+
+
+@intrinsic
 def store(typer: Any, array: Any, position: Any, vector: Any) -> Any:
     """Write all the lanes."""
 
@@ -128,6 +143,13 @@ def splat(typer: Any, value: Any, dtype: Any) -> Any:
     """Return a vector with ``value`` in every lane."""
     return Vector(dtype.dtype)(dtype.dtype, dtype), lambda context, builder, _, values: broadcast(
         builder, values[0]
+    )
+
+
+@intrinsic
+def splat_short(typer: Any, value: Any, dtype: Any) -> Any:
+    return Vector(dtype.dtype, SHORT)(dtype.dtype, dtype), lambda context, builder, _, values: broadcast(
+        builder, values[0], SHORT
     )
 
 
@@ -234,6 +256,8 @@ _register(operator.mul, "mul")
 _register(operator.truediv, "div")
 _register(operator.and_, "and_")
 _register(operator.or_, "or_")
+_register(operator.lshift, "shl")
+_register(operator.rshift, "ashr")
 
 
 def _folding(combine: Callable[..., Any]) -> Any:
@@ -281,9 +305,19 @@ def paired_squares(typer: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def as_floats(typer: Any, vector: Any) -> Any:
+    """Read the bits of int32 lanes as float32."""
+    result = Vector(types.float32, vector.lanes)
+    return result(vector), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
 def where_less(typer: Any, left: Any, right: Any, if_less: Any, otherwise: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
+        compare = builder.fcmp_ordered if _is_float(values[0]) else builder.icmp_signed
+        return builder.select(compare("<", *values[:2]), *values[2:])
 
     return if_less(left, right, if_less, otherwise), generate
 
@@ -294,9 +328,10 @@ def lanes_above(typer: Any, vector: Any, limit: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         compare = builder.fcmp_ordered if _is_float(values[0]) else builder.icmp_signed
-        return builder.zext(builder.bitcast(compare(">", values[0], broadcast(builder, values[1])), I32), I64)
+        limits = values[1] if limit == vector else broadcast(builder, values[1], vector.lanes)
+        return builder.zext(builder.bitcast(compare(">", values[0], limits), ir.IntType(vector.lanes)), I64)
 
-    return types.int64(vector, vector.dtype), generate
+    return types.int64(vector, vector if isinstance(limit, Vector) else vector.dtype), generate
 
 
 @intrinsic
@@ -306,5 +341,13 @@ def count_bits(typer: Any, bits: Any) -> Any:
 
 @intrinsic
 def lowest_bit(typer: Any, bits: Any) -> Any:
-    """Return the position of the lowest set bit."""
-    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], I1(1))
+    """Return the position of the lowest set bit, or 64 if there is none."""
+    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], I1(0))
+
+
+@intrinsic
+def highest_bit(typer: Any, bits: Any) -> Any:
+    """Return the position of the highest set bit, of which there must be one."""
+    return types.int64(types.int64), lambda context, builder, _, values: builder.sub(
+        I64(63), builder.ctlz(values[0], I1(1))
+    )

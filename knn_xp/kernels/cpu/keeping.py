@@ -1,0 +1,108 @@
+"""The inner loop of `abreast`: 16 queries against a few rows, with every sum held in registers."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from knn_xp.kernels.cpu.compare import COMPARISONS, FLOATS, NATIVE, Loop, cases
+from knn_xp.kernels.cpu.formats import BELOW, MAX_FLOAT32, SQUARES_FLOAT32, SQUARES_UINT8, SUM_FLOAT32, TOTAL
+from knn_xp.kernels.cpu.jit import VECTOR_BITS
+from knn_xp.kernels.cpu.vectors import F32, I32, I64, SHORT, address
+from knn_xp.metrics import LANES
+
+# Rows taken at once: as many as there are registers for their sums or, if each is apart, for their addresses.
+_AT_ONCE = {True: 16, False: 8} if VECTOR_BITS == 512 else {True: 4, False: 4}
+# The comparisons of rows that lie in panels, and of those that lie one after another.
+_LAYOUTS = {
+    True: set(COMPARISONS) - {SQUARES_UINT8},
+    False: set(COMPARISONS) & {SQUARES_UINT8, SQUARES_FLOAT32, SUM_FLOAT32, MAX_FLOAT32},
+}
+# The term that follows a group's own: how far each query looks.
+RADIUS = TOTAL + 1
+_PIECES = range(0, SHORT, NATIVE)
+
+
+@intrinsic
+def keep_rows(typer: Any, sizes: Any, arrays: Any) -> Any:
+    """Score rows against a group of queries, append those that survive for any of them, and return the new count.
+
+    ``sizes`` is (comparison, words, in panels, first, last, first slot, count), and ``arrays`` is (row words, row
+    terms, query words, query terms, scores, slots). Row words lie in panels or row after row, row terms in panels,
+    and the queries' words and terms 16 abreast. A row survives unless its score exceeds a query's radius plus
+    both slacks, squared for Euclidean scores. The last few rows read and appended may lie past ``last``.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        comparison, words, in_panels, first, last, first_slot, count = cgutils.unpack_tuple(
+            builder, values[0]
+        )
+        pointers = [
+            address(context, builder, kind, array, I32, I64(0))
+            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, values[1]), strict=True)
+        ]
+        kept = cgutils.alloca_once_value(builder, count)
+        numbers = [2 * number + layout for layout, offered in _LAYOUTS.items() for number in sorted(offered)]
+        for case in cases(builder, builder.add(builder.mul(comparison, I64(2)), in_panels), numbers):
+            loop = _RowLoop(builder, case // 2, words, bool(case % 2), pointers)
+            with cgutils.for_range_slice(builder, first, last, I64(loop.at_once)) as (row, _):
+                builder.store(loop.build(row, builder.add(row, first_slot), builder.load(kept)), kept)
+        return builder.load(kept)
+
+    return types.int64(types.UniTuple(types.int64, 7), arrays), generate
+
+
+class _RowLoop(Loop):
+    """Writes the loop of `keep_rows` for one comparison."""
+
+    def __init__(self, builder: Any, number: int, words: Any, in_panels: bool, pointers: list[Any]) -> None:
+        super().__init__(builder, number, words)
+        self.row_step, self.word_step = (I64(1), I64(LANES)) if in_panels else (words, I64(1))
+        self.at_once = _AT_ONCE[in_panels]
+        self.row_words, self.row_terms, self.query_words, query_terms, self.scores, self.slots = pointers
+        self.of_queries = [
+            [self.read(query_terms, FLOATS, term, SHORT, piece) for term in range(RADIUS + 1)]
+            for piece in _PIECES
+        ]
+
+    def build(self, first: Any, slot: Any, count: Any) -> Any:
+        builder = self.builder
+        run, lane = builder.and_(first, I64(-LANES)), builder.and_(first, I64(LANES - 1))
+        words = self.at(self.row_words, I32, run, self.words, builder.mul(lane, self.row_step))
+        rows = [self.at(words, I32, row, self.row_step) for row in range(self.at_once)]
+        starts = [self.start(terms[TOTAL]) for _ in rows for terms in self.of_queries]
+        sums = iter(self.add_up(starts, functools.partial(self.operands, rows)))
+        terms = self.at(self.row_terms, F32, run, TOTAL, lane)
+        for row in range(self.at_once):
+            scores, survives = self.judge(sums, self.at(terms, F32, row, 1))
+            # Every row is written, and overwritten by the next unless it counts, so no branch can go wrong.
+            for piece, score in zip(_PIECES, scores, strict=True):
+                builder.store(score, self.at(self.scores, FLOATS, count, SHORT, piece), align=4)
+            builder.store(builder.trunc(builder.add(slot, I64(row)), I32), self.at(self.slots, I32, count, 1))
+            count = builder.add(count, builder.zext(survives, I64))
+        return count
+
+    def judge(self, sums: Iterator[Any], terms: Any) -> tuple[list[Any], Any]:
+        """Take one row's sums. Return its scores, and whether it survives."""
+        builder, scores, close = self.builder, [], []
+
+        def of_row(term: int) -> Any:
+            return self.spread(self.read(terms, F32, term, LANES))
+
+        for own in self.of_queries:
+            scores.append(self.score(next(sums), of_row, own.__getitem__))
+            reach = builder.fadd(of_row(BELOW), builder.fadd(own[RADIUS], own[BELOW]))
+            limit = builder.fmul(reach, reach) if self.comparison.squared else reach
+            close.append(builder.fcmp_unordered("<=", scores[-1], limit))
+        lanes = builder.bitcast(functools.reduce(builder.or_, close), ir.IntType(NATIVE))
+        return scores, builder.icmp_unsigned("!=", lanes, lanes.type(0))
+
+    def operands(self, rows: list[Any], word: Any) -> list[tuple[Any, Any]]:
+        kind = self.comparison.kind
+        queries = [self.read(self.query_words, kind, word, SHORT, piece) for piece in _PIECES]
+        theirs = [self.spread(self.read(row, kind.element, word, self.word_step)) for row in rows]
+        return [(row, query) for row in theirs for query in queries]

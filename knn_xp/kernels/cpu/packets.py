@@ -1,0 +1,149 @@
+"""Take groups of 16 queries through a screen's panels: all of them, or those in the boxes that any can reach."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, TIGHTEN, Run, Search, advance, begin, group_of
+from knn_xp.kernels.cpu.bounds import score_limits
+from knn_xp.kernels.cpu.distance import accumulate
+from knn_xp.kernels.cpu.formats import TOTAL
+from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.keeping import RADIUS
+from knn_xp.kernels.cpu.transpose import transpose
+from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
+from knn_xp.kernels.cpu.vectors import SHORT, lanes_above, load_short, maximum, nonzero, splat_short
+from knn_xp.metrics import LANES
+
+# Panels that stay in the second-level cache while every group passes over them.
+CACHED_WORDS = 1 << 16
+# Rows of this scratch are the 16 homes, the stack of a walk, spans to visit, and the queries' slack and points.
+SCRATCH = (5, SHORT * SHORT)
+
+
+class Asked(NamedTuple):
+    """The queries' codes as flat int32, and their points in the tree's coordinates with their slack."""
+
+    words: np.ndarray
+    terms: np.ndarray
+    points: np.ndarray
+    slack: np.ndarray
+
+
+@kernel
+def search_packets(
+    search: Search,
+    row_words: np.ndarray,
+    span: tuple[int, int],
+    tree: Tree,
+    asked: Asked,
+    radii: np.ndarray,
+    allowance: float,
+    scratch: np.ndarray,
+) -> bool:
+    """Fill in the answers from a span of rows, which is all of them if there is a tree, and then groups go in turn.
+
+    Return False, unfinished, once more than ``allowance`` rows were verified.
+    """
+    (first, last), count, together = span, len(radii), SHORT * len(search.groups)
+    run = Run(row_words, search.row_terms, True, int(np.int64(0)))
+    tile, size = (1 + CACHED_WORDS // (LANES * (search.form.words + TOTAL))) * LANES, np.int64(TOTAL + 1)
+    for base in range(0, count, together):
+        starts = range(base, min(count, base + together), SHORT)
+        for number, query in enumerate(starts):
+            group = group_of(search, number)
+            transpose(
+                asked.terms,
+                query,
+                count,
+                size,
+                size,
+                group.terms.view(np.int32),
+                np.int64(0),
+                np.int64(SHORT),
+            )
+            begin(search, group, query, radii, asked.words, query)
+        if tree.depth:
+            allowance -= _walk(search, base, run, last, tree, asked, scratch)
+        for start in range(first, first if tree.depth else max(last, first + 1), tile):
+            stop, spans = min(last, start + tile), scratch[0, :2]
+            spans[0], spans[1] = start, stop
+            for number, query in enumerate(starts):
+                if allowance >= 0:
+                    allowance -= advance(search, number, query, run, spans, FINISH if stop == last else PAUSE)
+        if allowance < 0:
+            return False
+    return True
+
+
+@inline
+def _walk(
+    search: Search, first: int, run: Run, rows: int, tree: Tree, asked: Asked, scratch: np.ndarray
+) -> int:
+    """Visit the homes of a group's queries, then the other leaves within reach. Return the pairs verified."""
+    homes, stack, spans = scratch[0], scratch[1], scratch[2]
+    slack, points = scratch[3].view(np.float32), scratch[4].view(np.float32)
+    (count, width), k = asked.points.shape, search.distances.shape[1]
+    group, at_home, listed = group_of(search, 0), home_level(tree, rows, k), 0
+    transpose(
+        asked.points.reshape(-1).view(np.int32),
+        first,
+        count,
+        width,
+        width,
+        scratch[4],
+        np.int64(0),
+        np.int64(SHORT),
+    )
+    homes[:SHORT] = 0
+    for lane in range(SHORT):
+        query = min(first + lane, count - 1)
+        slack[lane], home = asked.slack[query], home_of(tree, asked.points, query, at_home)
+        if not _is_among(home, homes):
+            homes[lane], listed = home, _add_span(spans, listed, tree, home, at_home, rows)
+    verified, waiting, due, stack[0] = 0, 1, 0, 1
+    while True:
+        # Tightening takes about as long as scoring the rows that are due by then.
+        verified += advance(search, np.int64(0), first, run, spans[:listed], TIGHTEN if waiting else FINISH)
+        if not waiting:
+            return verified
+        reach = load_short(group.terms, RADIUS * SHORT) + load_short(slack, 0)
+        limits, listed, due = score_limits(search.form, reach), 0, 2 * due + 32 * k + 1024
+        left = due
+        while waiting and left > 0 and listed < len(spans):
+            waiting -= 1
+            node = np.int64(stack[waiting])
+            level = level_of(node)
+            far = lanes_above(_box_scores(search.form.norm, tree, node, points, width), limits) == 0xFFFF
+            if far or (level == at_home and _is_among(node, homes)):
+                continue
+            if level == tree.depth:
+                listed, left = _add_span(spans, listed, tree, node, level, rows), left - (rows >> level)
+            else:
+                nearer = 2 * node + (points[tree.axes[node] * SHORT + SHORT // 2] >= tree.cuts[node])
+                stack[waiting], stack[waiting + 1], waiting = nearer ^ 1, nearer, waiting + 2
+
+
+@inline
+def _is_among(node: int, nodes: np.ndarray) -> bool:
+    return bool(lanes_above(nonzero(load_short(nodes, 0) - node), 0) != 0xFFFF)
+
+
+@inline
+def _add_span(spans: np.ndarray, listed: int, tree: Tree, node: int, level: int, rows: int) -> int:
+    start, stop = panels_of(tree, node, level)
+    spans[listed], spans[listed + 1] = start * LANES, min(stop * LANES, rows)
+    return listed + 2
+
+
+@inline
+def _box_scores(norm: int, tree: Tree, node: int, points: np.ndarray, width: int) -> Any:
+    """Return each query's distance to a node's box, squared if that is Euclidean."""
+    scores = splat_short(0, np.float32)
+    for axis in range(width):
+        own = load_short(points, axis * SHORT)
+        below = splat_short(tree.boxes[np.uint64(node), axis], np.float32) - own
+        scores = accumulate(
+            norm, scores, maximum(maximum(below, own + tree.boxes[np.uint64(node), SHORT + axis]), 0)
+        )
+    return scores

@@ -1,0 +1,165 @@
+"""Search rows that have not been prepared one query at a time, with the columns in the lanes of a vector."""
+
+import math
+
+import numpy as np
+
+from knn_xp.kernels.cpu.distance import (
+    COSINE,
+    EUCLIDEAN,
+    HAMMING,
+    Matrix,
+    Measure,
+    accumulate,
+    cached_rows,
+    combine,
+    fetch_ahead,
+    measure_of,
+    measure_rows,
+)
+from knn_xp.kernels.cpu.jit import helper, inline, kernel
+from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering, keep_best, listed, minima_for
+from knn_xp.kernels.cpu.vectors import (
+    absolute,
+    cast,
+    lanes_above,
+    larger_size,
+    largest_size,
+    load,
+    lowest_bit,
+    minimum,
+    splat,
+    store,
+)
+from knn_xp.metrics import LANES, Metric
+from knn_xp.search.select import Neighbours
+
+# Queries that share each trip of the rows from memory.
+TOGETHER = 32
+
+
+def nearest_singly(
+    metric: Metric, queries: Matrix, rows: Matrix, span: tuple[int, int], radii: np.ndarray, best: Neighbours
+) -> bool:
+    """Fill in ``best`` from a span of the rows, and tell whether every distance was finite."""
+    count, k = best.distances.shape
+    tile = max(1, min(span[1] - span[0], max(1024, 4 * k))) + LANES - 1 & -LANES
+    # One allocation is measurably faster on small jobs than one for each use.
+    scratch = np.empty((RANKING_ROWS + 1 + min(count, TOGETHER), tile))
+    # Named tuples take Numba longer to recognise than a small search takes.
+    return bool(_nearest(*measure_of(metric), *queries, *rows[:2], *span, radii, *best, scratch))
+
+
+@kernel
+def _nearest(
+    metric: int,
+    norm: int,
+    query_data: np.ndarray,
+    query_size: int,
+    width: int,
+    row_data: np.ndarray,
+    row_size: int,
+    first: int,
+    last: int,
+    radii: np.ndarray,
+    distances: np.ndarray,
+    indices: np.ndarray,
+    scratch: np.ndarray,
+) -> bool:
+    measure, k, tile = Measure(metric, norm), distances.shape[1], scratch.shape[1]
+    queries, rows = Matrix(query_data, query_size, width), Matrix(row_data, row_size, width)
+    ranking, spare, measured = scratch[:RANKING_ROWS], scratch[RANKING_ROWS], scratch[RANKING_ROWS + 1 :]
+    chosen, (exact, listed_rows) = spare.view(np.int32), listed(ranking)
+    cached, finite = cached_rows(rows), True
+    estimates = last - first > 4 * k and _can_estimate(measure, queries, rows)
+    for base in range(0, len(radii), len(measured)):
+        members = range(base, min(base + len(measured), len(radii)))
+        for query in members:
+            clear(distances[query], indices[query])
+        for start in range(first, last, tile):
+            count = min(tile, last - start)
+            for done in range(0, count, cached):
+                for query in members:
+                    piece = measured[query - base, done : min(done + cached, count)]
+                    if estimates:
+                        _estimate(measure, queries, query, rows, start + done, piece)
+                    else:
+                        measure_rows(measure, queries, query, rows, chosen[:0], start + done, piece)
+            for query in members:
+                own, radius = measured[query - base, :count], min(radii[query], distances[query, -1])
+                limit = _limit(own, radius, k, spare.view(np.float32))
+                found, largest = _shortlist(
+                    own, start, _estimate_limit(limit, width) if estimates else limit, ranking
+                )
+                if estimates and found:
+                    for place in range(found):
+                        chosen[place] = listed_rows[place]
+                    measure_rows(measure, queries, query, rows, chosen[:found], start, exact[:found])
+                keep_best(distances[query], indices[query], ranking, found)
+                finite &= largest < math.inf
+    return finite
+
+
+@inline
+def _limit(measured: np.ndarray, radius: float, k: int, minima: np.ndarray) -> float:
+    """Return ``radius`` or, if there is none yet, a value that ``k`` rows reach once rounded to float32."""
+    groups, whole = minima_for(k), len(measured) // LANES
+    if radius < math.inf or whole < groups:
+        return radius
+    for group in range(groups):
+        lowest = splat(math.inf, np.float64)
+        for start in range(group * LANES, whole * LANES, groups * LANES):
+            lowest = minimum(load(measured, np.float64, start, LANES), lowest)
+        store(minima, group * LANES, cast(lowest, np.float32))
+    return float(covering(minima, groups * LANES, k))
+
+
+@inline
+def _shortlist(measured: np.ndarray, first: int, radius: float, ranking: np.ndarray) -> tuple[int, float]:
+    """List for ranking the rows within ``radius``. Return how many, and the largest distance of all."""
+    # Rounding to float32 keeps distances in order, so it can only lengthen the list.
+    limit, count = np.float32(radius), len(measured)
+    distances, rows = listed(ranking)
+    found, sizes = np.uint64(0), splat(0, np.float64)
+    for start in range(0, count, LANES):
+        some = load(measured, np.float64, start, count - start)
+        sizes = larger_size(sizes, absolute(some))
+        close = ~lanes_above(cast(some, np.float32), limit) & ((1 << min(LANES, count - start)) - 1)
+        while close:
+            place = start + lowest_bit(close)
+            close &= close - 1
+            distances[found], rows[found] = measured[np.uint64(place)], first + place
+            found += np.uint64(1)
+    return int(np.int64(found)), largest_size(sizes)
+
+
+@inline
+def _can_estimate(measure: Measure, queries: Matrix, rows: Matrix) -> bool:
+    norm_of_differences = measure.metric != COSINE and measure.metric != HAMMING
+    return norm_of_differences and queries.item_size == rows.item_size == 4 and 16 < rows.width <= 1 << 16
+
+
+@inline
+def _estimate_limit(limit: float, width: int) -> float:
+    """Return the highest estimate for a row no farther than one whose distance or estimate is ``limit``."""
+    # An estimate errs by under (width + 32) * 2**-23 of itself, and by underflow. It overflows past 2**63.
+    return limit * (1 + 3 * (width + 32) * 2.0**-23) + 2.0**-48 if limit < 2.0**60 else math.inf
+
+
+@helper
+def _estimate(
+    measure: Measure, left: Matrix, i: int, right: Matrix, first: int, estimates: np.ndarray
+) -> None:
+    """Estimate from one float32 row to those from ``first`` on, with a quarter of the work of float64."""
+    width = left.width
+    for place in range(len(estimates)):
+        lanes, start = splat(0, np.float32), (first + place) * width
+        for column in range(0, width, LANES):
+            fetch_ahead(Matrix(right.data, 4, width), first + place, column)
+            ours = load(left.data, np.float32, i * width + column, width - column)
+            gaps = ours - load(right.data, np.float32, start + column, width - column)
+            lanes = accumulate(measure.norm, lanes, gaps)
+        estimates[place] = combine(measure.norm, lanes)
+    if measure.metric == EUCLIDEAN:
+        for place in range(len(estimates)):
+            estimates[place] = math.sqrt(estimates[place])

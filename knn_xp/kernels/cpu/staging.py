@@ -1,0 +1,247 @@
+"""Search rows that have not been prepared, by coding a few at a time as groups of queries pass over them.
+
+The codes lose so little that only the queries need slack: bytes are compared exactly, and the rest in float32.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from knn_xp.kernels.cpu.abreast import (
+    FINISH,
+    PAUSE,
+    Group,
+    Run,
+    Search,
+    advance,
+    begin,
+    empty_memory,
+    group_of,
+    line_start,
+)
+from knn_xp.kernels.cpu.bounds import Judge
+from knn_xp.kernels.cpu.distance import Matrix, Measure, fetch_ahead, measure_of, values
+from knn_xp.kernels.cpu.formats import ABOVE, BELOW, FLOAT32, OWN, SQUARES_UINT8, TOTAL, Format, format_of
+from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, HAS_VNNI, helper, inline, kernel
+from knn_xp.kernels.cpu.vectors import (
+    SHORT,
+    absolute,
+    cast,
+    larger_size,
+    largest_size,
+    load,
+    load_short,
+    paired_squares,
+    splat,
+    splat_short,
+    store,
+    total,
+    where_less,
+)
+from knn_xp.metrics import LANES, Metric, Reach
+from knn_xp.search.embedding import UNDERFLOW
+from knn_xp.search.plan import NotPruning
+from knn_xp.search.select import Neighbours
+
+# In words: the most that are coded once for all groups, and otherwise those that are coded at a time.
+_ALL_AT_ONCE, _AT_A_TIME = 1 << 17, 1 << 13
+# What rounding float64 to float32 can do to a query and to a row as far from the centre, with as much to spare.
+_ROUNDING = 2.0**-22
+# Without VNNI, bytes are multiplied as 16-bit numbers.
+_BYTES_IN_A_WORD = 4 if HAS_VNNI else 2
+
+
+def words_of(metric: Metric, width: int, in_bytes: bool) -> int:
+    """Return the words in a row's code. Bytes are packed, unless too few to repay it or enough to overflow."""
+    packed = in_bytes and HAS_INTEGER_PRODUCTS and metric.p == 2 and 8 <= width <= 32768
+    return -(-width // _BYTES_IN_A_WORD) if packed else width
+
+
+@functools.lru_cache(64)
+def _constants(metric: Metric, width: int, in_bytes: bool) -> tuple[int, tuple[float, ...]]:
+    measure = measure_of(metric)
+    form = format_of("float32", measure.norm, width)
+    if (words := words_of(metric, width, in_bytes)) < width:
+        form = form._replace(comparison=SQUARES_UINT8, words=words)
+    margins = form.stretch, *metric.reach(width, metric.p), 0 if in_bytes else UNDERFLOW, _ROUNDING
+    figures = *measure, form.comparison, form.words, *margins
+    return form.words, tuple(map(float, figures))
+
+
+def nearest_abreast(
+    metric: Metric,
+    queries: Matrix,
+    rows: Matrix,
+    span: tuple[int, int],
+    radii: np.ndarray,
+    best: Neighbours,
+    memory: int,
+    spare: float,
+) -> bool:
+    """Fill in ``best`` from a span of the rows, and tell whether all the values were plainly finite.
+
+    Raises ``NotPruning`` once ties have brought in ``spare`` more pairs than is usual.
+    """
+    (count, k), length = best.distances.shape, span[1] - span[0]
+    words, figures = _constants(metric, rows.width, queries.item_size == rows.item_size == 1)
+    in_turn = length * (words + TOTAL) <= min(_ALL_AT_ONCE, memory // 16)
+    tile = (length if in_turn else _AT_A_TIME // (words + TOTAL)) + LANES & -LANES
+    stage = np.empty((tile + SHORT) * (words + TOTAL) + 2 * rows.width + 8 * LANES, np.int32)
+    scratch = empty_memory(count, length, words, k, memory, in_turn=in_turn)
+    # Named tuples take Numba longer to recognise than a small search takes.
+    finished, finite = _search(
+        figures, *queries, *rows[:2], *span, tile, spare, radii, *best, stage, *scratch
+    )
+    if not finished:
+        raise NotPruning
+    return bool(finite)
+
+
+@kernel
+def _search(
+    figures: tuple[float, ...],
+    query_data: np.ndarray,
+    query_size: int,
+    width: int,
+    row_data: np.ndarray,
+    row_size: int,
+    first: int,
+    last: int,
+    tile: int,
+    spare: float,
+    radii: np.ndarray,
+    distances: np.ndarray,
+    indices: np.ndarray,
+    stage: np.ndarray,
+    groups: np.ndarray,
+    shared: np.ndarray,
+    ranking: np.ndarray,
+) -> tuple[bool, bool]:
+    metric, norm, comparison, words, stretch, factor, offset, rooted, underflow, rounding = figures
+    queries, rows = Matrix(query_data, query_size, width), Matrix(row_data, row_size, width)
+    form = Format(FLOAT32, int(comparison), int(norm), int(words), 0.0, stretch)
+    judge = Judge(
+        Measure(int(metric), int(norm)), rows, shared[:0], Reach(factor, offset, rooted > 0), 1.0, stretch
+    )
+    search = Search(
+        form, judge, shared[:0].view(np.float32), queries, distances, indices, groups, shared, ranking
+    )
+    terms, rest = _cut(stage[line_start(stage) :], tile * TOTAL)
+    codes, rest = _cut(rest, tile * form.words + LANES)
+    asked, rest = _cut(rest, SHORT * form.words + LANES)
+    span, rest = _cut(rest, 2)
+    centre = rest[: 2 * (width + LANES)].view(np.float64)[
+        : (width + LANES) * (max(query_size, row_size) == 8)
+    ]
+    _repeat_first_row(queries, centre)
+    terms[:] = 0
+    finite, count, own = True, len(radii), shared[:SHORT]
+    for base in range(0, count, SHORT * len(groups)):
+        starts = range(base, min(count, base + SHORT * len(groups)), SHORT)
+        for number, query in enumerate(starts):
+            group = group_of(search, number)
+            finite &= _code(
+                form, queries, query, min(count, query + SHORT), centre, asked, own, np.bool_(True)
+            )
+            begin(search, group, query, radii, asked, np.int64(0))
+            _give_terms(
+                search, group, own, min(SHORT, count - query), underflow, rounding * (len(centre) > 0)
+            )
+            spare += SHORT * (2 * distances.shape[1] + 4)
+        for start in range(first, last, tile):
+            stop = min(last, start + tile)
+            if not base or last - first > tile:
+                finite &= _code(form, rows, start, stop, centre, codes, terms, np.bool_(False))
+            span[0], span[1] = 0, stop - start
+            run = Run(codes, terms.view(np.float32), False, start)
+            for number, query in enumerate(starts):
+                spare -= advance(search, number, query, run, span, FINISH if stop == last else PAUSE)
+            if spare < 0 and (stop < last or starts.stop < count):
+                return False, finite
+    return True, finite
+
+
+@inline
+def _cut(memory: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    return memory[:size], memory[size:]
+
+
+@inline
+def _repeat_first_row(queries: Matrix, centre: np.ndarray) -> None:
+    """Fill ``centre`` with the first query over and over, so that a vector can be read from any column on."""
+    if len(centre):
+        for column in range(0, queries.width, LANES):
+            store(centre, column, values(queries, 0, column))
+        for column in range(queries.width, len(centre)):
+            centre[column] = centre[column - queries.width]
+
+
+@helper
+def _code(
+    form: Format,
+    rows: Matrix,
+    first: int,
+    last: int,
+    centre: np.ndarray,
+    words: np.ndarray,
+    terms: np.ndarray,
+    are_queries: bool,
+) -> bool:
+    """Write the codes of some rows or queries, and the own terms of bytes. Tell whether all are finite."""
+    if form.comparison != SQUARES_UINT8:
+        return _as_float32(rows, first, last, centre, words)
+    # |x - q|^2 = |x - 128|^2 + (|q|^2 - |128|^2) - 2 x.(q - 128), also over the zeros that pad both to a vector.
+    shift, middle = (128, 0) if are_queries else (0, 128)
+    for row in range(last - first):
+        squares = splat_short(0, np.int32)
+        for column in range(0, rows.width, LANES):
+            fetch_ahead(rows, first + row, column)
+            given = load(rows.data, np.uint8, (first + row) * rows.width + column, rows.width - column)
+            squares = squares + paired_squares(cast(given, np.int16) - middle)
+            position = row * form.words * _BYTES_IN_A_WORD + column
+            if HAS_VNNI:
+                store(words, position, given - shift)
+            else:
+                store(words, position, cast(given, np.int16) - shift)
+        place = row if are_queries else (row & -LANES) * TOTAL + OWN * LANES + (row & LANES - 1)
+        terms[np.uint64(place)] = total(squares) - shift * shift * (rows.width + LANES - 1 & -LANES)
+    return True
+
+
+@inline
+def _as_float32(rows: Matrix, first: int, last: int, centre: np.ndarray, points: np.ndarray) -> bool:
+    """Convert rows as one long run of values, less the ``centre`` if there is one."""
+    run, sizes = Matrix(rows.data, rows.item_size, last * rows.width), splat(0, np.float32)
+    column, step = 0, LANES % rows.width
+    for position in range(first * rows.width, run.width, LANES):
+        fetch_ahead(run, 0, position)
+        if len(centre):
+            point = cast(values(run, 0, position) - load(centre, np.float64, column, LANES), np.float32)
+            column += step - rows.width * (column + step >= rows.width)
+        elif rows.item_size == 4:
+            point = load(rows.data, np.float32, position, run.width - position)
+        else:
+            point = cast(load(rows.data, np.uint8, position, run.width - position), np.float32)
+        sizes = larger_size(sizes, absolute(point))
+        store(points, position - first * rows.width, point)
+    return bool(largest_size(sizes) < math.inf)
+
+
+@inline
+def _give_terms(
+    search: Search, group: Group, own: np.ndarray, members: int, underflow: float, rounding: float
+) -> None:
+    """Give a group's queries their slack, which also covers the rounding of any row within their reach."""
+    slack = splat_short(underflow, np.float32)
+    if rounding:
+        lengths, points = splat_short(0, np.float32), group.words.view(np.float32)
+        for word in range(search.form.words):
+            lengths = lengths + absolute(load_short(points, word * SHORT))
+        # Near a query that is this far out, rows may have overflowed.
+        limit, unbounded = splat_short(2.0**60, np.float32), splat_short(math.inf, np.float32)
+        slack = where_less(lengths, limit, slack + lengths * rounding, unbounded)
+    store(group.terms, BELOW * SHORT, slack)
+    store(group.terms, ABOVE * SHORT, slack)
+    for lane in range(SHORT):
+        group.terms.view(np.int32)[OWN * SHORT + lane] = own[min(lane, members - 1)]
