@@ -6,7 +6,6 @@ bit. ``docs/exactness.md`` states it and derives the bounds.
 
 import math
 import numbers
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from knn_xp.compat import Array, as_float64, divide, item_size, namespace, power, sqrt
@@ -32,8 +31,7 @@ class Reach(NamedTuple):
         return namespace(reach).sqrt(reach) if self.root else reach
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(NamedTuple):
     """A distance. ``p`` is the order of the norm behind it, with 0 for a count of differences."""
 
     name: str
@@ -90,13 +88,22 @@ class Metric:
         return Reach(between_norms * (1 + rounding), width * 2.0**-1020, root=self.name == "sqeuclidean")
 
 
+_PLAIN = {
+    name: Metric(name, 0.0 if name == "hamming" else _ORDERS.get(name, 2.0))
+    for name in NAMES
+    if name != "minkowski"
+}
+
+
 def get_metric(name: Any, p: float | None = None) -> Metric:
     """Return the metric called ``name``. ``p`` is the order of ``"minkowski"``, 2 by default."""
+    if p is None and type(name) is str and name in _PLAIN:
+        return _PLAIN[name]
     known = _ALIASES.get(name.lower(), name.lower()) if isinstance(name, str) else None
     if known not in NAMES:
         raise ValueError(f"metric must be one of {', '.join(map(repr, NAMES))}, but is {name!r}.")
     if known != "minkowski":
-        metric = Metric(known, 0.0 if known == "hamming" else _ORDERS.get(known, 2.0))
+        metric = _PLAIN[known]
         if p is not None and p != metric.p:
             raise ValueError(
                 f"p={p!r} has no effect with metric={name!r}; use metric='minkowski', or drop p."

@@ -7,7 +7,7 @@ import numpy as np
 from knn_xp.compat import to_host
 from knn_xp.search.embedding import Embedding, contracted
 from knn_xp.search.engines import choose_engine
-from knn_xp.search.plan import Copies, Plan
+from knn_xp.search.plan import Plan
 from knn_xp.search.survey import Survey
 from tests.hostile import pick
 
@@ -50,10 +50,7 @@ class RandomPlanner:
             codes[bits.name] = bits
         if not codes or rng.random() < 0.15 + 0.4 * depth:
             plan = Plan(engine.direct, narrow=rng.random() < 0.2)
-            if engine.thins_directly and rng.random() < 0.3:
-                thinned = replace(plan, copies=Copies(pick(rng, [1, 16]), engine.first_copies))
-                return replace(plan, allowance=pick(rng, [-1e9, 0.0]), fallback=thinned)
-            return plan
+            return engine.thinned(plan, 1) if rng.random() < 0.2 else plan
         code, guide = pick(rng, codes.values()), None
         if code is bits:
             embedding = self._survey.as_bits or Embedding(np.zeros(width), 1.0, low=0.0, high=1.0)
@@ -65,17 +62,17 @@ class RandomPlanner:
             embedding, guide = self._with_axes(embedding)
         # An allowance below zero gives up at the first row verified, and others part of the way through.
         allowance = pick(rng, [-1e9, 0.0, 0.01]) if rng.random() < 0.2 else None
-        return Plan(
+        plan = Plan(
             engine.screened,
             code.name,
             embedding,
             guide,
             pick(rng, [32, 32, 96]) + rows // 16 * (engine.screened.engine == "portable"),
-            Copies(pick(rng, [1, 1, 16]), engine.first_copies) if rng.random() < 0.25 else None,
             narrow=rng.random() < 0.2,
             chunk_rows=1 + rows // pick(rng, [2, 5]) if rng.random() < 0.08 else None,
             **({} if allowance is None else {"allowance": allowance, "fallback": self.draw(depth + 1)}),
         )
+        return engine.thinned(plan, pick(rng, [1, 1, 16])) if rng.random() < 0.25 else plan
 
     def _with_axes(self, embedding):
         """Return ``embedding`` or a projection of it, and perhaps a guide for a tree."""
@@ -105,6 +102,7 @@ def watch(index, tiling=None):
     def prepared(span, plan, k):
         chunk, engine = prepare(span, plan, k), plan.screen.engine
         rows = span.stop - span.start if chunk.numbers is None else chunk.numbers.shape[0]
+        rows = chunk.screen._count if plan.distinct else rows
         projects = plan.embedding is not None and plan.embedding.axes is not None
         has_tree = plan.guide is not None and rows >= 2 * plan.leaf_rows
         paths.add(f"{engine}: {plan.code or 'direct'}" + ", projected" * projects + ", tree" * has_tree)
@@ -112,7 +110,10 @@ def watch(index, tiling=None):
             "copies left out": rows < span.stop - span.start,
             "chunks": span.start > 0,
             "fallback": plan in fallbacks,
-            "rows in parts": tiling and tiling[1] > 1 and engine == "compiled" and not has_tree,
+            "rows in parts": tiling
+            and tiling[1] > 1
+            and engine == "compiled"
+            and not (has_tree or plan.distinct),
         }
         paths.update(f"{engine}: {name}" for name, happened in taken.items() if happened)
         fallbacks.add(plan.fallback)

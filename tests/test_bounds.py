@@ -156,8 +156,9 @@ def finds_rows_at_the_radius(case, nearest, k=8):
     """Tell whether ``nearest(queries, k, radii)`` keeps rows exactly at a given radius, and at one that it finds."""
     order = np.argsort(case.distances, stable=True)[:, :k]
     ranked = np.take_along_axis(case.distances, order, axis=1)
-    found = nearest(case.queries.repeat(k, axis=0), k, ranked.ravel())
-    if not np.array_equal(found.distances.reshape(-1, k, k).diagonal(axis1=1, axis2=2), ranked):
+    # A group of queries shares its rows, so each radius gets a group to itself.
+    found = nearest(case.queries.repeat(16 * k, axis=0), k, ranked.repeat(16))
+    if not np.array_equal(found.distances[::16].reshape(-1, k, k).diagonal(axis1=1, axis2=2), ranked):
         return False
     found = nearest(case.queries, k, np.full(len(ranked), np.inf))
     return ((found.indices == order) | np.isinf(ranked)).all()
@@ -173,9 +174,7 @@ def staging_holds(case):
     def nearest(queries, k, radii):
         best = Neighbours(np.empty((len(radii), k)), np.empty((len(radii), k), np.int64))
         matrices = as_matrix(queries), as_matrix(case.X)
-        staging.nearest_abreast(
-            case.setting.metric, *matrices, (0, len(case.X)), radii, best, 1 << 20, np.inf
-        )
+        staging.nearest_abreast(case.setting.metric, *matrices, (0, len(case.X)), radii, best, 1 << 20)
         return best
 
     staging._constants.cache_clear()

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from knn_xp.compat import HOST, item_size
+from knn_xp.compat import HOST, Array, item_size
 from knn_xp.metrics import Metric
 from knn_xp.search.copies import first_copies
 from knn_xp.search.embedding import Embedding
-from knn_xp.search.plan import FindCopies, Screen
+from knn_xp.search.plan import Copies, FindCopies, Plan, Screen
 from knn_xp.search.portable import DirectScreen, ProductScreen
 from knn_xp.search.prepare import Training
 from knn_xp.search.survey import Survey
@@ -72,8 +72,10 @@ class Engine:
     scattered_byte: float = 0.0
     first_copies: FindCopies = first_copies
     thin_row: Cost = Cost(60, 3)
-    # Whether the direct screen can give up on repeated rows, and `first_copies` can do without an embedding.
-    thins_directly: bool = False
+    # A screen for any plan that searches only the distinct rows. Without one, k copies of each are searched.
+    distinct: type[Screen] | None = None
+    # A look for repeated rows that is quick enough for a job of so many nanoseconds, which has no survey.
+    worth_thinning: Callable[[Array, float], bool] = lambda rows, work: False
     eagerness: float = 1.3
     bit_code: Code | None = None
     trees: Trees | None = None
@@ -83,6 +85,12 @@ class Engine:
             min(1.0, rows * width * item_bytes / 4e7) * self.scattered_byte * (200 + width * item_bytes)
         )
         return self.verify_cost(width * (0.4 if item_bytes == 1 else 1)) + scattered
+
+    def thinned(self, plan: Plan, k: int) -> Plan:
+        """Return ``plan`` for rows that are often repeated."""
+        if self.distinct is not None:
+            return replace(plan, screen=self.distinct, distinct=True)
+        return replace(plan, copies=Copies(k, self.first_copies)) if plan.code else plan
 
     def bits(self, metric: Metric, width: int) -> Code | None:
         """Return the format for two-valued rows, if counting differing bits measures this metric."""

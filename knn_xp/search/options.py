@@ -6,7 +6,7 @@ from typing import NamedTuple
 from knn_xp.compat import Array, item_size
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.engines import Code, Engine
-from knn_xp.search.plan import Copies, Plan
+from knn_xp.search.plan import Plan
 from knn_xp.search.prepare import Training
 from knn_xp.search.survey import SAMPLE_ROWS, Survey
 
@@ -36,18 +36,6 @@ class Option(NamedTuple):
     leaf_rows: int = 0
 
 
-def direct_plan(engine: Engine, rows: int, width: int, k: int) -> Plan:
-    """Return the plan without a code. It leaves out repeated rows once they have cost as much as that would."""
-    if not engine.thins_directly:
-        return Plan(engine.direct)
-    allowance = (2e4 / rows + engine.thin_row(width)) / engine.verify_cost(width)
-    return Plan(
-        engine.direct,
-        allowance=allowance,
-        fallback=Plan(engine.direct, copies=Copies(k, engine.first_copies)),
-    )
-
-
 class Options:
     """Surveys the rows as far as the job can repay, and prices each way to screen them."""
 
@@ -56,8 +44,7 @@ class Options:
         threads = training.setting.resources.threads
         self._engine, self._job, self._metric, self._width = engine, job, metric, width
         self._codes = engine.codes(metric, width)
-        stored = item_size(training.rows)
-        self._stored = stored
+        self._stored = stored = item_size(training.rows)
         # Looking at the rows is only worth a small share of the plain search that it might speed up.
         query = rows * self._codes[0].pair(width) + job.k * engine.verify_pair(rows, width, stored)
         self._budget = (rows * engine.encode_row(width) + job.queries * query) / 12 / math.sqrt(threads)
@@ -68,15 +55,15 @@ class Options:
         self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored)
         self.surveyed = sampled >= 96
         self._all_rows = self._rows = rows
-        self._copies: int | None = None
         # Only a search that takes far longer can repay the look for repeated rows.
-        looking = 3e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
-        if job.queries * query > looking * (1 if self.bits() is None else 64) and survey.copies > job.k:
-            thinned = min(rows, int(survey.distinct_rows * job.k))
-            ties = (survey.copies - job.k) * (self._verify + 20)
+        looking = 5e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
+        kept = job.k if engine.distinct is None else 1
+        if job.queries * query > looking * (4 if self.bits() is None else 64) and survey.copies > kept:
+            thinned = min(rows, math.ceil(survey.distinct_rows * kept))
+            ties = (survey.copies - kept) * self._verify
             spared = (rows - thinned) * (engine.encode_row(width) + job.queries * self._codes[0].pair(width))
             if job.queries * ties + spared > rows * engine.thin_row(width):
-                self._rows, self._copies = thinned, job.k
+                self._rows, self._job = thinned, job._replace(k=min(job.k, thinned))
         self._guide: Embedding | None = None
 
     def cost(self, option: Option) -> float:
@@ -84,16 +71,15 @@ class Options:
         return self._rows * option.row + self._job.queries * query
 
     def direct_cost(self) -> float:
-        rows = self._rows if self._engine.thins_directly else self._all_rows
+        rows = self._rows if self._engine.distinct else self._all_rows
         job = self._job
         return job.queries * self._engine.direct_work(
             self._metric, rows, self._width, self._stored, job.batch, job.k
         )
 
     def direct(self) -> Plan:
-        if self._copies and self._engine.thins_directly:
-            return Plan(self._engine.direct, copies=Copies(self._copies, self._engine.first_copies))
-        return direct_plan(self._engine, self._all_rows, self._width, self._job.k)
+        plan = Plan(self._engine.direct)
+        return self._engine.thinned(plan, self._job.k) if self._rows < self._all_rows else plan
 
     def _option(self, code: Code, embedding: Embedding, survivors: float, projecting: float = 0.0) -> Option:
         width = embedding.width
@@ -189,12 +175,6 @@ class Options:
         # The survey may have overrated the screen, but not so as to give it up for one that it rated lower.
         allowance = max(instead / self._verify, 2 * option.survivors / self._rows)
         screen = self._engine.screened, option.code.name, option.embedding, option.guide, option.leaf_rows
+        plan = Plan(*screen, narrow=self._narrow, allowance=allowance, fallback=fallback)
         # Repeated rows that the survey missed are one reason for a screen to fail.
-        kept = self._copies or is_fallback * self._job.k
-        return Plan(
-            *screen,
-            Copies(kept, self._engine.first_copies) if kept else None,
-            self._narrow,
-            allowance,
-            fallback,
-        )
+        return self._engine.thinned(plan, self._job.k) if is_fallback or self._rows < self._all_rows else plan

@@ -35,7 +35,7 @@ class Setting(NamedTuple):
 
 
 # See `knn_xp.search.copies.first_copies`.
-FindCopies: TypeAlias = Callable[[Array, int, Any, Resources], Array]
+FindCopies: TypeAlias = Callable[[Array, int, Embedding, Resources], Array]
 
 
 class Copies(NamedTuple):
@@ -63,11 +63,12 @@ class Plan:
         The least number of rows in a leaf of that tree.
     copies : Copies or None
         If set, only the first few copies of a repeated row are searched.
+    distinct : bool
+        Whether the screen itself searches only one copy of a repeated row.
     narrow : bool
         Whether to try holding the rows as bytes.
     allowance : float
-        The share of all pairs that the screen may verify before it gives way to ``fallback``. Without a code,
-        the pairs for each row that it may verify beyond the usual few for each query.
+        The share of all pairs that the screen may verify before it gives way to ``fallback``.
     chunk_rows : int or None
         If set, the rows are prepared this many at a time for one search, and not kept.
     """
@@ -78,6 +79,7 @@ class Plan:
     guide: Embedding | None = None
     leaf_rows: int = 0
     copies: Copies | None = None
+    distinct: bool = False
     narrow: bool = False
     allowance: float = math.inf
     fallback: "Plan | None" = None
@@ -92,6 +94,8 @@ class Plan:
         steps = []
         if self.copies is not None:
             steps.append(f"keep the first {self.copies.kept} copies of each repeated row")
+        if self.distinct:
+            steps.append("search one of the copies of each repeated row")
         if self.guide is not None:
             steps.append(f"skip far leaves of a tree on {self.guide.width} coordinates")
         if self.embedding is None:

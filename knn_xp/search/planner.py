@@ -7,7 +7,7 @@ from dataclasses import replace
 from knn_xp.compat import Array, item_size
 from knn_xp.resources import single_threaded_blas
 from knn_xp.search.engines import PORTABLE, Engine, choose_engine
-from knn_xp.search.options import Job, Options, direct_plan
+from knn_xp.search.options import Job, Options
 from knn_xp.search.plan import Plan
 from knn_xp.search.prepare import Training
 
@@ -60,7 +60,8 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
     least = 2 * setup + (rows + job.queries) * engine.encode_row(width)
     least += job.queries * job.k * engine.verify_pair(rows, width, stored)
     if direct_cost < least or width > _MOST_COLUMNS or not engine.codes(metric, width):
-        return direct_plan(engine, rows, width, job.k)
+        direct = Plan(engine.direct)
+        return engine.thinned(direct, job.k) if engine.worth_thinning(training.rows, direct_cost) else direct
     options = Options(training, engine, job)
     if (bits := options.bits()) is not None:
         return options.with_fallbacks(bits, finer=[])
@@ -75,6 +76,7 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
         training.borrowed
         and job.queries == job.batch
         and plan.guide is plan.copies is None
+        and not plan.distinct
         and not backend.on_gpu
     ):
         # Codes that will be read once are best made in pieces, which stay in the cache and reuse their memory.

@@ -70,7 +70,7 @@ class Training:
         rows, numbers = move(self.rows[span, ...], self.setting.backend.work), None
         if plan.narrow:
             rows = narrowed(rows, self.setting.resources)
-        if plan.copies is not None:
+        if plan.copies is not None and plan.embedding is not None:
             largest_k = max(plan.copies.kept, k)
             numbers = plan.copies.find(rows, largest_k, plan.embedding, self.setting.resources)
             rows = take_rows(rows, numbers)

@@ -1,46 +1,155 @@
-"""`knn_xp.search.copies.first_copies` in one pass, with a hash table."""
+"""Search each distinct row once, and only then list its copies."""
+
+import math
 
 import numpy as np
 
 from knn_xp.kernels.cpu.distance import Matrix, as_matrix, pair_sum, values
-from knn_xp.kernels.cpu.jit import kernel
+from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.vectors import load, splat, total
 from knn_xp.metrics import LANES
 from knn_xp.resources import Resources
 from knn_xp.search.copies import mixture
 from knn_xp.search.embedding import Embedding
+from knn_xp.search.engines import Cost
+from knn_xp.search.select import NO_ROW, Neighbours
+
+THIN_ROW = Cost(12, 0.2)
 
 
-def first_copies(
-    rows: np.ndarray, copies: int, embedding: Embedding | None, resources: Resources
-) -> np.ndarray:
-    table, numbers = (
-        np.zeros((1 << (3 * len(rows) // 2).bit_length(), 3), np.uint32),
-        np.empty(len(rows), np.int64),
-    )
-    return numbers[: _first_copies(as_matrix(rows), copies, mixture(rows.shape[1]), table, numbers)].copy()
+class Distinct:
+    """Rows in groups of equal ones. Group g is ``members[starts[g]:starts[g + 1]]``, and begins with ``firsts[g]``."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        table = np.zeros((1 << (3 * len(rows) // 2).bit_length(), 2), np.uint32)
+        lists = np.empty((4, len(rows) + 1), np.int32)
+        count = _group(as_matrix(rows), mixture(rows.shape[1]), table, lists)
+        self.firsts, self.starts, self.members = lists[0, :count], lists[1, : count + 1], lists[2, :-1]
+
+    def with_copies(self, found: Neighbours, k: int) -> Neighbours:
+        """Turn the nearest ``k`` groups, or all if there are fewer, into the nearest ``k`` rows."""
+        count, groups = found.indices.shape
+        best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
+        _list_copies(*found, self.starts, self.members, *best, np.empty((2, groups), np.int64))
+        return best
+
+
+def worth_thinning(rows: np.ndarray, work: float) -> bool:
+    """Tell whether a search of ``work`` nanoseconds should leave out repeated rows, if it can afford to look."""
+    count, each = len(rows), THIN_ROW(rows.shape[1])
+    # By the birthday effect, a sample this small shows rows that have more than a few copies.
+    step = 1 + math.isqrt(count) // 2
+    if work < max(6 * (4000 + count / step * each), 2 * count * each):
+        return False
+    sample = rows[::step]
+    return len(Distinct(sample).firsts) < len(sample) - 2
+
+
+def first_copies(rows: np.ndarray, copies: int, embedding: Embedding, resources: Resources) -> np.ndarray:
+    """Do `knn_xp.search.copies.first_copies` with a hash table."""
+    distinct = Distinct(rows)
+    if copies == 1:
+        return distinct.firsts
+    ranks = np.arange(len(rows)) - distinct.starts[:-1].repeat(np.diff(distinct.starts))
+    return np.sort(distinct.members[ranks < copies])
 
 
 @kernel
-def _first_copies(
-    rows: Matrix, copies: int, weights: np.ndarray, table: np.ndarray, numbers: np.ndarray
-) -> int:
-    """Each entry of ``table`` counts the copies of a row, and holds its hash and its number."""
-    kept, last = 0, len(table) - 1
-    for row in range(len(numbers)):
+def _group(rows: Matrix, weights: np.ndarray, table: np.ndarray, lists: np.ndarray) -> int:
+    """Fill in the firsts, starts and members of the groups, and return how many there are.
+
+    Each entry of ``table`` holds a hash and, counting from 1, its group.
+    """
+    firsts, starts, members, groups = lists[0], lists[1], lists[2], lists[3, :-1]
+    count, last = 0, len(table) - 1
+    for row in range(len(groups)):
         lanes = splat(0, np.float64)
         for column in range(0, rows.width, LANES):
             lanes = lanes + values(rows, row, column) * load(weights, np.float64, column, rows.width - column)
         bits = np.float64(total(lanes)).view(np.int64)
         digest = ((bits ^ (bits >> 32)) * 0x2545F4914F6CDD1D >> 32) & 0xFFFFFFFF
         slot = digest & last
-        while table[slot, 0] and table[slot, 1] != digest:
+        while table[slot, 1] and table[slot, 0] != digest:
             slot = (slot + 1) & last
-        numbers[kept] = row
-        if not table[slot, 0]:
-            table[slot, 0], table[slot, 1], table[slot, 2] = 1, digest, row
-        elif pair_sum(0, rows, row, rows, np.int64(table[slot, 2])) == 0:
-            table[slot, 0] += 1
-            kept -= table[slot, 0] > copies
-        kept += 1
-    return kept
+        group = int(np.int64(table[slot, 1])) - 1
+        # Hashes only propose copies.
+        if group < 0 or pair_sum(0, rows, row, rows, np.int64(firsts[group])) != 0:
+            group, firsts[count], starts[count] = count, row, 0
+            count += 1
+            table[slot, 0], table[slot, 1] = digest, count
+        groups[row] = group
+        starts[group] += 1
+    for group in range(1, count):
+        starts[group] += starts[group - 1]
+    starts[count] = len(groups)
+    for row in range(len(groups) - 1, -1, -1):
+        starts[groups[row]] -= 1
+        members[starts[groups[row]]] = row
+    return count
+
+
+@kernel
+def _list_copies(
+    distances: np.ndarray,
+    groups: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    best: np.ndarray,
+    best_rows: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    k, (heap, cursors) = best.shape[1], (scratch[0], scratch[1])
+    for query in range(len(groups)):
+        near, own, rows = distances[query], groups[query], best_rows[query]
+        filled = place = 0
+        while filled < k and place < len(own) and own[place] != NO_ROW:
+            tied, before = 1, filled
+            while (
+                place + tied < len(own) and near[place + tied] == near[place] and own[place + tied] != NO_ROW
+            ):
+                tied += 1
+            if tied == 1:
+                copies = members[starts[own[place]] : starts[own[place] + 1]][: k - filled]
+                for copy in range(len(copies)):
+                    rows[np.uint64(filled + copy)] = copies[copy]
+                filled += len(copies)
+            else:
+                filled += _interleave(
+                    own[place : place + tied], starts, members, heap, cursors, rows[filled:]
+                )
+            best[query, before:filled] = near[place]
+            place += tied
+        clear(best[query, filled:], rows[filled:])
+
+
+@inline
+def _interleave(
+    groups: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    heap: np.ndarray,
+    cursors: np.ndarray,
+    rows: np.ndarray,
+) -> int:
+    """Fill ``rows`` with the lowest members of equally near groups, and return how many there was room for."""
+    # A key is a group's next row above its place. Groups come in the order of their first rows, which is a heap.
+    size, filled = len(groups), 0
+    for place in range(size):
+        cursors[place] = starts[groups[place]]
+        heap[place] = np.int64(members[cursors[place]]) << 32 | place
+    while size and filled < len(rows):
+        rows[filled], place = heap[0] >> 32, heap[0] & 0xFFFFFFFF
+        filled, cursors[place] = filled + 1, cursors[place] + 1
+        if cursors[place] < starts[groups[place] + 1]:
+            key = np.int64(members[cursors[place]]) << 32 | place
+        else:
+            size, key = size - 1, heap[size - 1]
+        hole, child = 0, 1
+        while child < size:
+            child += child + 1 < size and heap[child + 1] < heap[child]
+            if key < heap[child]:
+                break
+            heap[hole], hole, child = heap[child], child, 2 * child + 1
+        heap[hole] = key
+    return filled

@@ -1,7 +1,8 @@
 """What the CPU kernels offer the planner, at costs measured on AVX-512 and scaled to narrower vectors."""
 
-from knn_xp.kernels.cpu.copies import first_copies
+from knn_xp.kernels.cpu.copies import THIN_ROW, first_copies, worth_thinning
 from knn_xp.kernels.cpu.direct import DirectKernel, direct_work
+from knn_xp.kernels.cpu.distinct import DistinctScreen
 from knn_xp.kernels.cpu.formats import INT8_LEVELS
 from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, HAS_POPCOUNT, HAS_VNNI, NARROWER
 from knn_xp.kernels.cpu.screen import CodeScreen
@@ -37,8 +38,9 @@ COMPILED = Engine(
     scattered_byte=0.06,
     most_axes=128,
     first_copies=first_copies,
-    thin_row=Cost(12, 0.3),
-    thins_directly=True,
+    thin_row=THIN_ROW,
+    worth_thinning=worth_thinning,
+    distinct=DistinctScreen,
     eagerness=2,
     bit_code=Code("bits", Cost(3 * _STEP, _STEP * (1.5 if HAS_POPCOUNT else 4) / 32), 1, 1 / 8),
     trees=Trees(

@@ -41,7 +41,6 @@ from knn_xp.kernels.cpu.vectors import (
 )
 from knn_xp.metrics import LANES, Metric, Reach
 from knn_xp.search.embedding import UNDERFLOW
-from knn_xp.search.plan import NotPruning
 from knn_xp.search.select import Neighbours
 
 # In words: the most that are coded once for all groups, and otherwise those that are coded at a time.
@@ -77,12 +76,8 @@ def nearest_abreast(
     radii: np.ndarray,
     best: Neighbours,
     memory: int,
-    spare: float,
 ) -> bool:
-    """Fill in ``best`` from a span of the rows, and tell whether all the values were plainly finite.
-
-    Raises ``NotPruning`` once ties have brought in ``spare`` more pairs than is usual.
-    """
+    """Fill in ``best`` from a span of the rows, and tell whether all the values were plainly finite."""
     (count, k), length = best.distances.shape, span[1] - span[0]
     words, figures = _constants(metric, rows.width, queries.item_size == rows.item_size == 1)
     in_turn = length * (words + TOTAL) <= min(_ALL_AT_ONCE, memory // 16)
@@ -90,12 +85,7 @@ def nearest_abreast(
     stage = np.empty((tile + SHORT) * (words + TOTAL) + 2 * rows.width + 8 * LANES, np.int32)
     scratch = empty_memory(count, length, words, k, memory, in_turn=in_turn)
     # Named tuples take Numba longer to recognise than a small search takes.
-    finished, finite = _search(
-        figures, *queries, *rows[:2], *span, tile, spare, radii, *best, stage, *scratch
-    )
-    if not finished:
-        raise NotPruning
-    return bool(finite)
+    return bool(_search(figures, *queries, *rows[:2], *span, tile, radii, *best, stage, *scratch))
 
 
 @kernel
@@ -109,7 +99,6 @@ def _search(
     first: int,
     last: int,
     tile: int,
-    spare: float,
     radii: np.ndarray,
     distances: np.ndarray,
     indices: np.ndarray,
@@ -117,7 +106,7 @@ def _search(
     groups: np.ndarray,
     shared: np.ndarray,
     ranking: np.ndarray,
-) -> tuple[bool, bool]:
+) -> bool:
     metric, norm, comparison, words, stretch, factor, offset, rooted, underflow, rounding = figures
     queries, rows = Matrix(query_data, query_size, width), Matrix(row_data, row_size, width)
     form = Format(FLOAT32, int(comparison), int(norm), int(words), 0.0, stretch)
@@ -148,7 +137,6 @@ def _search(
             _give_terms(
                 search, group, own, min(SHORT, count - query), underflow, rounding * (len(centre) > 0)
             )
-            spare += SHORT * (2 * distances.shape[1] + 4)
         for start in range(first, last, tile):
             stop = min(last, start + tile)
             if not base or last - first > tile:
@@ -156,10 +144,8 @@ def _search(
             span[0], span[1] = 0, stop - start
             run = Run(codes, terms.view(np.float32), False, start)
             for number, query in enumerate(starts):
-                spare -= advance(search, number, query, run, span, FINISH if stop == last else PAUSE)
-            if spare < 0 and (stop < last or starts.stop < count):
-                return False, finite
-    return True, finite
+                advance(search, number, query, run, span, FINISH if stop == last else PAUSE)
+    return finite
 
 
 @inline

@@ -1,0 +1,42 @@
+"""A screen over only the distinct rows."""
+
+import numpy as np
+
+from knn_xp.compat import take_rows
+from knn_xp.kernels.cpu.copies import Distinct
+from knn_xp.kernels.cpu.direct import DirectKernel
+from knn_xp.kernels.cpu.screen import CodeScreen
+from knn_xp.search.plan import Plan, Setting
+from knn_xp.search.select import Neighbours
+
+
+class DistinctScreen:
+    """Either compiled screen, searching one of each set of equal rows."""
+
+    engine = "compiled"
+
+    def __init__(self, rows: np.ndarray, plan: Plan, setting: Setting) -> None:
+        self._distinct = Distinct(rows)
+        self._count = len(self._distinct.firsts)
+        kept = rows if self._count == len(rows) else take_rows(rows, self._distinct.firsts)
+        self._screen = _inner(plan)(kept, plan, setting)
+
+    @staticmethod
+    def row_bytes(rows: np.ndarray, plan: Plan) -> int:
+        return _inner(plan).row_bytes(rows, plan) + rows.shape[1] * rows.itemsize + 48
+
+    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+        # The copies of one part's rows would not all come before those of the next.
+        size, parts = self._screen.tiling(queries, k)
+        return min(size, -(-queries // parts)), 1
+
+    def arrange(self, queries: np.ndarray) -> np.ndarray | None:
+        return self._screen.arrange(queries)
+
+    def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
+        # A row outside the nearest k groups has the first rows of all those before it.
+        return self._distinct.with_copies(self._screen.nearest(queries, min(k, self._count), radii, part), k)
+
+
+def _inner(plan: Plan) -> type[CodeScreen | DirectKernel]:
+    return CodeScreen if plan.code else DirectKernel
