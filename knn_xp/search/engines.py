@@ -66,6 +66,8 @@ class Engine:
     direct_work: Callable[[Metric, int, int, int, int, int], float]
     verify_cost: Cost
     most_axes: int
+    # For each query of a screen without a tree, given the rows and k.
+    selection_work: Callable[[int, int], float] = lambda rows, k: 0.0
     # Bringing a byte from memory, which the queries of one batch share.
     byte_cost: float = 0.015
     # And that for a row to be verified, if the rows are too many for the cache.

@@ -54,7 +54,7 @@ class Options:
         self._narrow = stored > 1 and width >= 32 and job.queries * job.k > rows / 2 and survey.holds_bytes
         self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored)
         self.surveyed = sampled >= 96
-        self._all_rows = self._rows = rows
+        self._given, self._all_rows, self._rows = training.rows, rows, rows
         # Only a search that takes far longer can repay the look for repeated rows.
         looking = 5e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
         kept = job.k if engine.distinct is None else 1
@@ -79,13 +79,15 @@ class Options:
 
     def direct(self) -> Plan:
         plan = Plan(self._engine.direct)
-        return self._engine.thinned(plan, self._job.k) if self._rows < self._all_rows else plan
+        thin = self._rows < self._all_rows or self._engine.worth_thinning(self._given, self.direct_cost())
+        return self._engine.thinned(plan, self._job.k) if thin else plan
 
     def _option(self, code: Code, embedding: Embedding, survivors: float, projecting: float = 0.0) -> Option:
         width = embedding.width
         pair = code.pair(width) + self._engine.byte_cost * (code.item_size * width + 16) / self._job.batch
         coding = projecting + self._engine.encode_row(width)
-        return Option(code, embedding, coding, coding + 3 * self._engine.verify_cost.fixed, pair, survivors)
+        selecting = self._engine.selection_work(self._rows, self._job.k)
+        return Option(code, embedding, coding, coding + selecting, pair, survivors)
 
     def bits(self) -> Option | None:
         """Return the count of differing bits, if the rows seem to have two values. Nothing else is as fast."""
@@ -100,8 +102,10 @@ class Options:
             if self.surveyed and len(self._codes) > 1 and survey.measurable:
                 survivors = max(k, 1.5 * survey.survivors_of_rounding(k, code.levels) - 0.4 * k)
             else:
-                # As for Gaussian rows, whose distances crowd together more tightly than most.
-                survivors = min(self._rows, k * math.exp(min(20.0, 6 * math.sqrt(self._width) / code.levels)))
+                # Twice the spread of Gaussian rows, since clusters and long tails both round worse.
+                survivors = min(
+                    self._rows, k * math.exp(min(20.0, 12 * math.sqrt(self._width) / code.levels))
+                )
             options.append(self._option(code, code.embedding(survey), survivors))
         return options
 
@@ -150,7 +154,7 @@ class Options:
         return [
             option._replace(
                 row=option.row + row + guiding,
-                query=option.query + trees.query(job.k) + 2 * guiding,
+                query=option.row + trees.query(job.k) + 2 * guiding,
                 pair=visited * (option.pair + overhead),
                 survivors=option.survivors * 0.7,
                 guide=guide,

@@ -161,6 +161,8 @@ class Survey:
         radii = self._distances[:, place]
         radius = _median(radii) * min(1.0, k / rank) ** (1 / self.dimension)
         seen = (self._distances <= radii[:, None] + error).mean() * self.distinct_rows
+        if place >= 2:
+            return float(seen)
         return float(min(seen, k * math.exp(min(50.0, self.dimension * math.log1p(error / radius)))))
 
     def survivors_of_projection(self, k: int, embedding: Embedding) -> float:

@@ -21,7 +21,7 @@ from knn_xp.kernels.cpu.bounds import (
 )
 from knn_xp.kernels.cpu.distance import Matrix, finish_sums
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, TOTAL, Format
-from knn_xp.kernels.cpu.jit import helper, inline
+from knn_xp.kernels.cpu.jit import helper, inline, layer
 from knn_xp.kernels.cpu.keeping import RADIUS, keep_rows
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering_abreast, keep_best, listed
 from knn_xp.kernels.cpu.transpose import transpose
@@ -36,7 +36,7 @@ from knn_xp.kernels.cpu.vectors import (
     splat_short,
     store,
 )
-from knn_xp.kernels.cpu.verify import goes_in_rounds, settle
+from knn_xp.kernels.cpu.verify import Candidates, goes_in_rounds, settle
 from knn_xp.metrics import LANES
 
 # What `advance` does after its last row: nothing, tighten the radii, or complete the answers.
@@ -268,7 +268,7 @@ def _list_places(owners: np.ndarray, count: int, lane: int, places: np.ndarray) 
     return found
 
 
-@inline
+@layer
 def _settle_group(search: Search, group: Group, first: int, count: int) -> int:
     """Move every query's survivors into its answers. Return how many were taken in."""
     judge, k, verified = search.judge, search.distances.shape[1], 0
@@ -284,9 +284,9 @@ def _settle_group(search: Search, group: Group, first: int, count: int) -> int:
                 slots[place] = group.slots[np.uint32(places[place])]
             if goes_in_rounds(judge, found, k):
                 _list_lows(search, group, lane, places, found, lows)
-            candidates = lows, slots[:found], places, radius
+            candidates = Candidates(lows, slots[:found], places, radius)
             radius, checked = settle(
-                *candidates, search.ranking, judge, search.queries, first + lane, best, best_rows
+                candidates, search.ranking, judge, search.queries, first + lane, best, best_rows
             )
         group.terms[RADIUS * SHORT + lane], verified = radius, verified + checked
     return verified

@@ -20,7 +20,7 @@ from knn_xp.kernels.cpu.vectors import (
     store,
     where_less,
 )
-from knn_xp.kernels.cpu.verify import settle
+from knn_xp.kernels.cpu.verify import Candidates, settle
 from knn_xp.metrics import LANES
 
 
@@ -167,9 +167,11 @@ def settle_pending(
     """Verify a query's candidates into its answers. Return how many that took."""
     slots = pending.slots[query, : pending.counts[query]]
     # Upper bounds are of no more use, so their memory can serve as scratch.
-    candidates = pending.lows[query], slots, pending.highs[query].view(np.int32), pending.radii[query]
+    candidates = Candidates(
+        pending.lows[query], slots, pending.highs[query].view(np.int32), pending.radii[query]
+    )
     pending.radii[query], verified = settle(
-        *candidates, pending.ranking, judge, queries, row_of_query, best, best_rows
+        candidates, pending.ranking, judge, queries, row_of_query, best, best_rows
     )
     pending.counts[query] = 0
     return verified

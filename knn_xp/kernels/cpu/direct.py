@@ -98,12 +98,19 @@ def direct_work(metric: Metric, rows: int, width: int, item_bytes: int, batch: i
     return min(_costs(metric, rows, width, item_bytes, batch, k))
 
 
+def selection_work(rows: int, k: int) -> float:
+    """Return the nanoseconds that a query among 16 abreast takes to pick its nearest from their scores."""
+    return 40 + k * (4 + 6 * math.log2(1 + rows / (SHORT * k)))
+
+
 @functools.lru_cache(64)
 def _costs(metric: Metric, rows: int, width: int, item_bytes: int, batch: int, k: int) -> tuple[float, float]:
     """Return `direct_work` for queries that go singly, and for those that go abreast."""
     fetch = rows * width * item_bytes * (0.025 if rows * width * item_bytes > 1 << 20 else 0.008)
     if metric.name == "cosine":
-        return rows * (10 + 0.1 * NARROWER * width) + fetch / min(batch, TOGETHER) + 20 * k, math.inf
+        return rows * (10 + (0.04 if item_bytes == 1 else 0.1) * NARROWER * width) + fetch / min(
+            batch, TOGETHER
+        ) + 20 * k, math.inf
     decide = (1.5 if width <= 16 and metric.p == 2 else 3) + (
         0.023 if item_bytes == 1 else 0.06
     ) * NARROWER * width
@@ -114,7 +121,5 @@ def _costs(metric: Metric, rows: int, width: int, item_bytes: int, batch: int, k
     words = words_of(metric, width, item_bytes == 1)
     groups = -(-batch // SHORT) * ((rows + 30) * (0.9 + 0.17 * words) * NARROWER + 600)
     coding = (fetch + rows * (2 * (words < width) + 0.015 * width)) / min(batch, 256)
-    select = k * (
-        4 + 2 * math.log2(1 + rows / k / 16) * SHORT / min(batch, SHORT) + decide * (item_bytes > 1)
-    )
-    return singly, groups / batch + coding + select + 30 + 3000 / batch
+    select = selection_work(rows, k) * (SHORT / min(batch, SHORT)) ** 0.5 + k * decide * (item_bytes > 1)
+    return singly, groups / batch + coding + select + 3000 / batch

@@ -14,9 +14,10 @@ from knn_xp.kernels.cpu.vectors import (
     largest_size,
     load,
     nonzero,
-    paired_squares,
+    paired_products,
     prefetch,
     splat,
+    splat_short,
     total,
 )
 from knn_xp.metrics import LANES, NAMES, SAFE_SUMS, Metric
@@ -121,13 +122,13 @@ def pair_sum(norm: int, left: Matrix, i: int, right: Matrix, j: int) -> float:
     """Return the norm of the difference of two rows, or its square if that is Euclidean."""
     width = left.width
     if _in_bytes(left, right):
-        counts = splat(0, np.int32)
-        squares = first_lanes(counts, 16)
+        counts, squares = splat(0, np.int32), splat_short(0, np.int32)
         for column in range(0, width, LANES):
             ours = load(left.data, np.uint8, i * width + column, width - column)
             theirs = load(right.data, np.uint8, j * width + column, width - column)
             if norm == 2:
-                squares = squares + paired_squares(cast(ours, np.int16) - cast(theirs, np.int16))
+                gaps = cast(ours, np.int16) - cast(theirs, np.int16)
+                squares = squares + paired_products(gaps, gaps)
             else:
                 counts = accumulate(norm, counts, cast(ours, np.int32) - cast(theirs, np.int32))
         return float(total(squares) if norm == 2 else combine(norm, counts))
@@ -313,7 +314,21 @@ def _divisor(rows: Matrix, row: int, squares: float) -> float:
 
 
 @inline
-def _cosine(left: Matrix, i: int, right: Matrix, j: int) -> float:
+def _byte_products(left: Matrix, i: int, right: Matrix, j: int) -> tuple[float, float, float]:
+    """Return the dot product of two rows of bytes, and each one's with itself."""
+    products = left_squares = right_squares = splat_short(0, np.int32)
+    for column in range(0, left.width, LANES):
+        ours = cast(load(left.data, np.uint8, i * left.width + column, left.width - column), np.int16)
+        theirs = cast(load(right.data, np.uint8, j * left.width + column, left.width - column), np.int16)
+        products = products + paired_products(ours, theirs)
+        left_squares = left_squares + paired_products(ours, ours)
+        right_squares = right_squares + paired_products(theirs, theirs)
+    return float(total(products)), float(total(left_squares)), float(total(right_squares))
+
+
+@inline
+def _products(left: Matrix, i: int, right: Matrix, j: int) -> tuple[float, float, float]:
+    """Do `_byte_products` for any rows, each scaled into the safe range if it is outside."""
     left_divisor = right_divisor = 1.0
     for attempt in range(2):
         product_lanes = left_lanes = right_lanes = splat(0, np.float64)
@@ -327,6 +342,15 @@ def _cosine(left: Matrix, i: int, right: Matrix, j: int) -> float:
         if min(left_squares, right_squares) >= _LEAST_SAFE and max(left_squares, right_squares) <= _MOST_SAFE:
             break
         left_divisor, right_divisor = _divisor(left, i, left_squares), _divisor(right, j, right_squares)
+    return product, left_squares, right_squares
+
+
+@inline
+def _cosine(left: Matrix, i: int, right: Matrix, j: int) -> float:
+    pair = left, i, right, j
+    product, left_squares, right_squares = (
+        _byte_products(*pair) if _in_bytes(left, right) else _products(*pair)
+    )
     squares = left_squares * right_squares
     if not squares > 0:
         return 1.0 if squares == 0 else math.nan

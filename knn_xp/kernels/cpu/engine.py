@@ -1,7 +1,7 @@
 """What the CPU kernels offer the planner, at costs measured on AVX-512 and scaled to narrower vectors."""
 
 from knn_xp.kernels.cpu.copies import THIN_ROW, first_copies, worth_thinning
-from knn_xp.kernels.cpu.direct import DirectKernel, direct_work
+from knn_xp.kernels.cpu.direct import DirectKernel, direct_work, selection_work
 from knn_xp.kernels.cpu.distinct import DistinctScreen
 from knn_xp.kernels.cpu.formats import INT8_LEVELS
 from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, HAS_POPCOUNT, HAS_VNNI, NARROWER
@@ -15,7 +15,7 @@ _INTEGER_STEP = _STEP * (1 if HAS_VNNI else 2)
 
 
 def _codes(metric: Metric, width: int) -> list[Code]:
-    differences = Code("float32", Cost(5 * _STEP, 1.1 * _STEP), 2.0**22)
+    differences = Code("float32", Cost(8 * _STEP, 1.1 * _STEP), 2.0**22)
     if metric.p != 2:
         as_bytes = Code("uint8", Cost(6 * _STEP, _INTEGER_STEP / 2), 50, 1)
         return [as_bytes] if metric.p == 0 else [differences] if width <= 16 else [as_bytes, differences]
@@ -34,7 +34,8 @@ COMPILED = Engine(
     setup=1.2e5,
     encode_row=Cost(22, 0.22 * NARROWER),
     direct_work=direct_work,
-    verify_cost=Cost(10, 0.06 * NARROWER),
+    verify_cost=Cost(5, 0.06 * NARROWER),
+    selection_work=selection_work,
     scattered_byte=0.06,
     most_axes=128,
     first_copies=first_copies,
@@ -47,6 +48,6 @@ COMPILED = Engine(
         Cost(35, 3),
         0.6,
         lambda guide: 32 if guide.width <= 4 else 64 if guide.axes is None else 96,
-        Cost(350, 35),
+        Cost(250, 12),
     ),
 )

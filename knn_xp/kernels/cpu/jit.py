@@ -45,3 +45,11 @@ def helper(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a function that is always merged into the kernel that calls it."""
     return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def layer(function: Callable[..., Any]) -> Any:
+    """Merge a function into its caller before either is compiled.
+
+    Numba compiles all that a function calls over again with it, so this is for thin layers over large helpers.
+    """
+    return njit(inline="always", no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -8,7 +8,7 @@ from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, TIGHTEN, Run, Search, adva
 from knn_xp.kernels.cpu.bounds import score_limits
 from knn_xp.kernels.cpu.distance import accumulate
 from knn_xp.kernels.cpu.formats import TOTAL
-from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.jit import inline, kernel, layer
 from knn_xp.kernels.cpu.keeping import RADIUS
 from knn_xp.kernels.cpu.transpose import transpose
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
@@ -76,7 +76,7 @@ def search_packets(
     return True
 
 
-@inline
+@layer
 def _walk(
     search: Search, first: int, run: Run, rows: int, tree: Tree, asked: Asked, scratch: np.ndarray
 ) -> int:

@@ -16,7 +16,7 @@ from knn_xp.kernels.cpu.candidates import (
 )
 from knn_xp.kernels.cpu.distance import Matrix
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, Format
-from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.jit import inline, kernel, layer
 from knn_xp.kernels.cpu.marking import GROUP, TILE, score_panels
 from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
@@ -169,7 +169,7 @@ def _next_leaf(
             return node, level, waiting
 
 
-@inline
+@layer
 def _scan(
     panels: Panels,
     span: tuple[int, int],
@@ -225,7 +225,7 @@ def _scan(
     return verified
 
 
-@inline
+@layer
 def _reduce(judge: Judge, block: Block, first: int, query: int, pending: Pending) -> int:
     """Tighten a query's radius: by upper bounds if it has them and they free enough room, else by verifying."""
     k, verified = block.distances.shape[1], 0

@@ -32,7 +32,7 @@ from knn_xp.kernels.cpu.vectors import (
     largest_size,
     load,
     load_short,
-    paired_squares,
+    paired_products,
     splat,
     splat_short,
     store,
@@ -184,7 +184,8 @@ def _code(
         for column in range(0, rows.width, LANES):
             fetch_ahead(rows, first + row, column)
             given = load(rows.data, np.uint8, (first + row) * rows.width + column, rows.width - column)
-            squares = squares + paired_squares(cast(given, np.int16) - middle)
+            centred = cast(given, np.int16) - middle
+            squares = squares + paired_products(centred, centred)
             position = row * form.words * _BYTES_IN_A_WORD + column
             if HAS_VNNI:
                 store(words, position, given - shift)

@@ -33,7 +33,8 @@ def empty_tree(rows: int, depth: int) -> Tree:
 def grow(tree: Tree, points: np.ndarray, slack: np.ndarray, threads: int) -> np.ndarray:
     """Fill in ``tree`` for float32 ``points`` of up to 16 coordinates, and return the rows in leaf order."""
     keys = np.arange(len(points), dtype=np.int64)
-    shared = min(tree.depth, (threads - 1).bit_length() + 2)
+    # More subtrees than threads even them out, but each shared level costs a round of waking them.
+    shared = min(tree.depth, (threads - 1).bit_length() + 2 * (len(points) > 1 << 17))
     for level in range(shared + 1):
         # Below the shared levels, a thread takes a whole subtree, which then stays in its cache.
         nodes, whole = range(1 << level, 2 << level), level == shared

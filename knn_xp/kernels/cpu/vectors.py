@@ -293,15 +293,14 @@ def first_lanes(typer: Any, vector: Any, count: Any) -> Any:
 
 
 @intrinsic
-def paired_squares(typer: Any, vector: Any) -> Any:
-    """Square int16 lanes into int32 and add neighbours, which most processors do in one instruction."""
+def paired_products(typer: Any, left: Any, right: Any) -> Any:
+    """Multiply int16 lanes into int32 and add neighbours, which most processors do in one instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide = builder.sext(values[0], ir.VectorType(I32, LANES))
-        squares = builder.mul(wide, wide)
-        return builder.add(*(pick(builder, range(parity, LANES, 2), squares) for parity in (0, 1)))
+        products = builder.mul(*(builder.sext(value, ir.VectorType(I32, LANES)) for value in values))
+        return builder.add(*(pick(builder, range(parity, LANES, 2), products) for parity in (0, 1)))
 
-    return Vector(types.int32, LANES // 2)(vector), generate
+    return Vector(types.int32, SHORT)(left, right), generate
 
 
 @intrinsic

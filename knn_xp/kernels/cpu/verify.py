@@ -1,13 +1,26 @@
 """Give a query's candidates the deciding distance, and merge them into its answers."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from knn_xp.kernels.cpu.bounds import Judge, row_in, screen_radius
 from knn_xp.kernels.cpu.distance import Matrix, measure_rows
-from knn_xp.kernels.cpu.jit import inline
+from knn_xp.kernels.cpu.jit import inline, layer
 from knn_xp.kernels.cpu.ranking import covering, keep_best, listed
+
+
+class Candidates(NamedTuple):
+    """The ``slots`` within a query's ``radius``, with int32 scratch as long.
+
+    Their lower bounds ``lows`` are read only if it `goes_in_rounds`.
+    """
+
+    lows: np.ndarray
+    slots: np.ndarray
+    scratch: np.ndarray
+    radius: np.float32
 
 
 @inline
@@ -16,12 +29,9 @@ def goes_in_rounds(judge: Judge, count: int, k: int) -> bool:
     return (count - k) * judge.rows.width > 40 * count + 2000
 
 
-@inline
+@layer
 def settle(
-    lows: np.ndarray,
-    slots: np.ndarray,
-    chosen: np.ndarray,
-    radius: np.float32,
+    candidates: Candidates,
     ranking: np.ndarray,
     judge: Judge,
     queries: Matrix,
@@ -29,10 +39,8 @@ def settle(
     best: np.ndarray,
     best_rows: np.ndarray,
 ) -> tuple[np.float32, int]:
-    """Verify the candidates in ``slots``. Return the query's new radius, and how many were verified.
-
-    Their lower bounds ``lows`` are read only if it `goes_in_rounds`. ``chosen`` is int32 scratch.
-    """
+    """Return the query's new radius, and how many of its candidates were verified."""
+    lows, slots, chosen, radius = candidates
     (distances, rows), count, verified = listed(ranking), len(slots), 0
     in_rounds = goes_in_rounds(judge, count, len(best))
     done, limit = np.float32(-1), covering(lows, count, len(best)) if in_rounds else np.float32(math.inf)
