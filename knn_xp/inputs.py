@@ -87,6 +87,8 @@ def check_finite(rows: Array, name: str) -> None:
     xp = namespace(rows)
     if rows.dtype.kind != "f" if xp is np else not xp.isdtype(rows.dtype, "real floating"):
         return
+    if xp is np and rows.size <= _CHECKED_AT_ONCE and rows.itemsize <= 8 and np.isfinite(rows).all():
+        return
     with place_of(rows).current():
         _check_blocks(rows, name)
 

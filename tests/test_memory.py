@@ -1,6 +1,8 @@
 """Working memory, as ``tracemalloc`` sees it, stays within ``memory_limit``."""
 
+import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -46,6 +48,8 @@ JOBS = {
     "Fortran order": lambda: (np.asfortranarray(random_bytes(20_000, 64) / 3), random_bytes(60, 64) / 3, {}),
     "big-endian": lambda: (random_bytes(20_000, 64).astype(">f4"), random_bytes(60, 64), {}),
     "wide rows": lambda: (random_bytes(150, 14_000), random_bytes(6, 14_000), {}),
+    "wide float64 rows": lambda: (random_bytes(300, 16_000) / 3, random_bytes(100, 16_000) / 3, {}),
+    "wide rows, cosine": lambda: (random_bytes(139, 50_000), random_bytes(11, 50_000), {"metric": "cosine"}),
     "large k": lambda: (random_bytes(9_000, 8), random_bytes(150, 8), {"k": 2_000}),
     "every row ties": lambda: (np.eye(1_100, dtype=np.float32), np.zeros((20, 1_100)), {}),
     "every row is equal": lambda: (np.ones((40_000, 16)), random_bytes(100, 16), {}),
@@ -73,6 +77,19 @@ def test_classify_never_holds_all_the_neighbours(engine, classes):
 def test_searching_a_built_index(numpy_knn):
     index, queries = numpy_knn.index(random_bytes(40_000, 32), memory_limit="2MiB"), random_bytes(200, 32)
     assert working_memory(lambda: index.search(queries, 5)) <= 2 * MEBIBYTE
+
+
+def test_a_radius_search_does_not_keep_its_index_alive(engine):
+    index = kx.Index(random_bytes(2_000, 4), engine=engine)
+    index.search_radius(random_bytes(100, 4), 100)
+    gc.disable()
+    try:
+        index.search_radius(random_bytes(100, 4), 100)
+        watched = weakref.ref(index)
+        del index
+        assert watched() is None
+    finally:
+        gc.enable()
 
 
 def test_the_default_limit_is_256_mebibytes(engine):

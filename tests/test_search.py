@@ -134,6 +134,40 @@ def test_column_counts_either_side_of_a_vector(numpy_knn, metric, dtype, levels)
         oracle.assert_identical(found, oracle.kneighbors(values[6:], values[:6], 3, metric))
 
 
+def test_distances_that_differ_too_little_for_a_short_key(numpy_knn):
+    X = 1.7e9 + np.r_[np.arange(2_000, 4_000), np.arange(2_000)][:, None]
+    queries = np.zeros((17, 1))
+    oracle.assert_identical(numpy_knn.kneighbors(X, queries, 3_000), oracle.kneighbors(X, queries, 3_000))
+
+
+@pytest.mark.parametrize("columns", [7, 258, 259, 600, 32_768, 32_769])
+def test_sums_over_bytes_either_side_of_what_float32_and_int32_hold(numpy_knn, columns):
+    rng = np.random.default_rng(columns)
+    X, queries = (
+        255 - (rng.random((40, columns)) < 2 / columns).astype(np.uint8),
+        np.zeros((20, columns), np.uint8),
+    )
+    queries[:, :5] = rng.integers(2, size=(20, 5))
+    oracle.assert_identical(numpy_knn.kneighbors(X, queries, 9), oracle.kneighbors(X, queries, 9))
+
+
+@pytest.mark.parametrize("k", [1, 7, 150, 900])
+def test_copies_of_equally_near_rows_come_in_row_order(numpy_knn, k):
+    rng = np.random.default_rng(k)
+    X, queries = rng.integers(3, size=(2_500, 3)) * 1.5, rng.integers(-1, 6, size=(700, 3)) * 0.75
+    oracle.assert_identical(numpy_knn.kneighbors(X, queries, k), oracle.kneighbors(X, queries, k))
+    oracle.assert_identical(numpy_knn.kneighbors(X, None, k), oracle.kneighbors(X, None, k))
+
+
+@pytest.mark.parametrize("columns", [2, 3, 6])
+def test_as_many_queries_as_rows_in_a_tree(columns):
+    X = np.random.default_rng(columns).standard_t(3, (40_000, columns))
+    index = kx.Index(X, engine="compiled")
+    found = index.search(X + 0.01, 6)
+    assert "tree" in index.plan
+    oracle.assert_identical([values[::200] for values in found], oracle.kneighbors(X, X[::200] + 0.01, 6))
+
+
 def test_no_queries_give_empty_answers(knn):
     X, queries = sample("gaussian")
     for found in knn.kneighbors(X, queries[:0], 3), knn.search(knn.index(X), queries[:0], 3):

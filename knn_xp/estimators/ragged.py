@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
 from knn_xp.search.radius import Within
 from knn_xp.search.select import Neighbours
@@ -38,18 +37,26 @@ def only(found: Within, kept: np.ndarray) -> Within:
 
 def by_row(found: Within, rows: int) -> Within:
     """Put each query's neighbours in row order."""
-    graph = sparse.csr_array(found, shape=(len(found.offsets) - 1, rows))
-    graph.sort_indices()
-    return Within(graph.data, graph.indices.astype(np.int64, copy=False), found.offsets)
+    return _sorted_by(found, found.indices, rows)
 
 
 def by_distance(found: Within) -> Within:
     """Turn row order into the order of (distance, row number)."""
     # Ranks make one whole-number key, which sorts several times faster than two keys do.
     ranks = np.unique(found.distances, return_inverse=True)[1]
-    keys = per_pair(found, np.arange(len(found.offsets) - 1)) * len(ranks) + ranks
-    order = keys.argsort(kind="stable")
-    return Within(found.distances[order], found.indices[order], found.offsets)
+    return _sorted_by(found, ranks, len(ranks))
+
+
+def _sorted_by(found: Within, ranks: np.ndarray, bound: int) -> Within:
+    """Sort each query's neighbours stably by whole numbers below ``bound``."""
+    queries, bits = len(found.offsets) - 1, len(ranks).bit_length()
+    keys = per_pair(found, np.arange(queries) * bound) + ranks
+    if queries * bound << bits < 2**63:
+        # NumPy sorts values several times faster than it finds their order.
+        order = np.sort(keys << bits | np.arange(len(keys))) & (1 << bits) - 1
+    else:
+        order = keys.argsort(kind="stable")
+    return Within(found.distances.take(order), found.indices.take(order), found.offsets)
 
 
 def split(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:

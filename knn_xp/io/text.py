@@ -13,11 +13,8 @@ from knn_xp.io.source import Source
 MAX_LINE_CHARACTERS = 2**26
 _SNIFFED_BYTES = 2**20
 _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_WINDOWS_PAGES = [*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5"]
-# A few words cannot tell these from Western text, whose letters they mostly share.
-_LIKE_WESTERN = ("cp1250", "cp1254", "cp1257")
-# Below this, chardet has recognised next to nothing, and names a code page by chance.
-_LEAST_CONFIDENCE = 0.03
+# Accented Western words are often taken for other code pages, such as Big5 or cp1250, so those must be asked for.
+_CODE_PAGES = ["cp1252", "cp1251", "cp1253", "cp932", "cp949", "gb18030"]
 # A table's numbers would drown out its few words. The pattern leaves wide characters whole.
 _NUMBERS = re.compile(rb"[-+.,;|\d\s]{2,}")
 
@@ -44,19 +41,10 @@ def _guess_encoding(source: Source) -> str:
     import chardet
 
     words = b",".join(dict.fromkeys(_NUMBERS.split(source.head(_SNIFFED_BYTES))))
-    found = chardet.detect(
-        words, max_bytes=_SNIFFED_BYTES, include_encodings=_UNICODE + _WINDOWS_PAGES, compat_names=False
-    )
-    guess = found["encoding"]
-    if guess is None or guess == "ascii":
-        return "utf-8"
-    doubtful = guess in _LIKE_WESTERN or (guess in _WINDOWS_PAGES and found["confidence"] < _LEAST_CONFIDENCE)
-    if doubtful and words.decode(guess, "replace") != words.decode("cp1252", "replace"):
-        raise ValueError(
-            f"{source}: is not UTF-8, and its words do not show which code page it has; save it as UTF-8, or "
-            "pass --encoding, such as cp1252 (Western), cp1250 (Central European), cp932 (Japanese), gbk or big5"
-        )
-    return guess
+    guess = chardet.detect(words, max_bytes=_SNIFFED_BYTES, include_encodings=_UNICODE + _CODE_PAGES)[
+        "encoding"
+    ]
+    return "utf-8" if guess is None or guess == "ascii" else guess
 
 
 def read_lines(text: IO[str], size: int, place: str) -> list[str]:

@@ -51,8 +51,8 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
             found = chunk.screen.nearest(request.queries, k, np.full(count, request.radius), (0, 1))
             return _numbered(found, chunk, request, slice(0, count))
         except NotPruning:
-            plan = cast(Plan, plan.fallback)
-    chunk = None  # Other chunks need its memory.
+            plan, chunk = cast(Plan, plan.fallback), None
+    chunk = None  # Whatever is prepared next needs its memory.
     kinds = work.xp.float64, work.xp.int64
     best = Neighbours(*(work.xp.empty((count, request.k), dtype=kind, device=work.device) for kind in kinds))
     _search_rows(

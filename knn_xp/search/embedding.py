@@ -17,6 +17,8 @@ from knn_xp.metrics import unit_rows
 CLIP = 2.0**40
 # Covers everything that underflow or flush-to-zero can do to a point.
 UNDERFLOW = 2.0**-48
+# The error bounds assume that this many roundings stay far below 1.
+MOST_COLUMNS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,7 +77,8 @@ class Engine:
     # A screen for any plan that searches only the distinct rows. Without one, k copies of each are searched.
     distinct: type[Screen] | None = None
     # A look for repeated rows that is quick enough for a job of so many nanoseconds, which has no survey.
-    worth_thinning: Callable[[Array, float], bool] = lambda rows, work: False
+    worth_thinning: Callable[[Array, float, int], bool] = lambda rows, work, memory: False
+    panel_rows: int = 1
     eagerness: float = 1.3
     bit_code: Code | None = None
     trees: Trees | None = None

@@ -13,12 +13,12 @@ from knn_xp.compat import HOST, Array, Place, move, namespace, slices
 from knn_xp.dispatch import choose_backend
 from knn_xp.inputs import as_queries, as_rows, check_finite, check_k, is_read_only_map
 from knn_xp.metrics import get_metric
-from knn_xp.resources import choose_resources, single_threaded_blas
+from knn_xp.resources import choose_resources, run, single_threaded_blas
 from knn_xp.search import driver
 from knn_xp.search.driver import Request
 from knn_xp.search.plan import NotFinite, Plan, Setting
 from knn_xp.search.planner import Planner
-from knn_xp.search.prepare import Training, narrowed
+from knn_xp.search.prepare import Training, narrowed, require_finite
 from knn_xp.search.radius import Within, search_within
 from knn_xp.search.select import Neighbours
 from knn_xp.search.shortage import place_to_keep, search_on_gpu
@@ -26,6 +26,8 @@ from knn_xp.search.small import search_small
 
 # Multiply-adds below which a search is over before BLAS could be limited.
 _SMALL_JOB = 1 << 26
+# Values that are still in the cache when they are checked.
+_COPIED_AT_ONCE = 1 << 18
 
 
 class Queries(NamedTuple):
@@ -271,10 +273,21 @@ def _private_copy(given: Array, place: Place, setting: Setting) -> Array:
     xp = namespace(rows)
     if math.prod(rows.shape) > 1 << 16 and (narrow := narrowed(rows, setting.resources)) is not rows:
         return narrow
-    check_finite(rows, "X")
-    if xp is np:
-        return np.array(rows, dtype=rows.dtype.newbyteorder("="), order="C")
-    return xp.asarray(rows, copy=True)
+    if xp is not np:
+        check_finite(rows, "X")
+        return xp.asarray(rows, copy=True)
+    copy = np.empty(rows.shape, rows.dtype.newbyteorder("="))
+
+    def fill(block: slice) -> None:
+        copy[block] = rows[block]
+        require_finite(copy[block])
+
+    try:
+        run(fill, slices(len(rows), _COPIED_AT_ONCE // rows.shape[1]), setting.resources.threads)
+    except NotFinite:
+        check_finite(rows, "X")
+        raise
+    return copy
 
 
 def kneighbors(

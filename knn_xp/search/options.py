@@ -54,7 +54,7 @@ class Options:
         self._narrow = stored > 1 and width >= 32 and job.queries * job.k > rows / 2 and survey.holds_bytes
         self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored)
         self.surveyed = sampled >= 96
-        self._given, self._all_rows, self._rows = training.rows, rows, rows
+        self._training, self._all_rows, self._rows = training, rows, rows
         # Only a search that takes far longer can repay the look for repeated rows.
         looking = 5e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
         kept = job.k if engine.distinct is None else 1
@@ -78,8 +78,10 @@ class Options:
         )
 
     def direct(self) -> Plan:
-        plan = Plan(self._engine.direct)
-        thin = self._rows < self._all_rows or self._engine.worth_thinning(self._given, self.direct_cost())
+        plan, training = Plan(self._engine.direct), self._training
+        thin = self._rows < self._all_rows or self._engine.worth_thinning(
+            training.rows, self.direct_cost(), training.setting.resources.for_batch
+        )
         return self._engine.thinned(plan, self._job.k) if thin else plan
 
     def _option(self, code: Code, embedding: Embedding, survivors: float, projecting: float = 0.0) -> Option:

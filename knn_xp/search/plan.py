@@ -131,7 +131,8 @@ class Screen(Protocol):
     def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
         """Return each query's ``k`` nearest rows in part ``part[0]`` of ``part[1]``.
 
-        Rows beyond a query's entry in ``radii`` may be left out. Raises ``NotPruning`` past the allowance.
+        All the rows of a part come before those of the next. Rows beyond a query's entry in ``radii`` may be left out.
+        Raises ``NotPruning`` past the allowance.
         """
 
 

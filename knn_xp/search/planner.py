@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from knn_xp.compat import Array, item_size
 from knn_xp.resources import single_threaded_blas
+from knn_xp.search.embedding import MOST_COLUMNS
 from knn_xp.search.engines import PORTABLE, Engine, choose_engine
 from knn_xp.search.options import Job, Options
 from knn_xp.search.plan import Plan
 from knn_xp.search.prepare import Training
 
-# The error bounds assume that this many roundings stay far below 1.
-_MOST_COLUMNS = 1 << 16
 _CACHED_BYTES = 8 << 20
 
 
@@ -59,9 +58,15 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
     # The least that any screen must do is to be chosen, to code each row and query, and to verify k for each.
     least = 2 * setup + (rows + job.queries) * engine.encode_row(width)
     least += job.queries * job.k * engine.verify_pair(rows, width, stored)
-    if direct_cost < least or width > _MOST_COLUMNS or not engine.codes(metric, width):
+    # Rows are coded a panel at a time, at the least.
+    too_wide = width > MOST_COLUMNS or 8 * engine.panel_rows * width > resources.for_rows // 2
+    if direct_cost < least or too_wide or not engine.codes(metric, width):
         direct = Plan(engine.direct)
-        return engine.thinned(direct, job.k) if engine.worth_thinning(training.rows, direct_cost) else direct
+        return (
+            engine.thinned(direct, job.k)
+            if engine.worth_thinning(training.rows, direct_cost, resources.for_batch)
+            else direct
+        )
     options = Options(training, engine, job)
     if (bits := options.bits()) is not None:
         return options.with_fallbacks(bits, finer=[])

@@ -38,8 +38,11 @@ class Training:
     def spans(self, rows: slice, plan: Plan) -> Iterator[slice]:
         """Cut ``rows`` into spans of equal length that can each be prepared within the memory limit."""
         count = rows.stop - rows.start
-        chunks = -(-count // min(self.most_rows(plan), plan.chunk_rows or count))
+        chunks = -(-count // self._chunk_rows(plan))
         return slices(rows.stop, -(-count // chunks), rows.start)
+
+    def _chunk_rows(self, plan: Plan) -> int:
+        return min(self.most_rows(plan), plan.chunk_rows or _MOST_ROWS)
 
     def most_rows(self, plan: Plan) -> int:
         if not self.borrowed:
@@ -56,7 +59,7 @@ class Training:
     def whole(self, plan: Plan, k: int) -> Chunk | None:
         """Return all the rows prepared as one chunk, if they fit."""
         count = self.rows.shape[0]
-        fits = plan in self._kept or count <= min(self.most_rows(plan), plan.chunk_rows or count)
+        fits = plan in self._kept or count <= self._chunk_rows(plan)
         return self.prepared(slice(0, count), plan, k) if fits else None
 
     def prepared(self, span: slice, plan: Plan, k: int) -> Chunk:

@@ -42,21 +42,24 @@ def search_within(
 
     def collect(members: Array, room: int) -> int:
         """Search with ``room`` places a query, again with more where they ran out, and return the pairs found."""
-        room, pairs = min(room, rows), 0
-        for batch in slices(members.shape[0], budget // (64 * room)):
-            some = members[batch]
-            found = nearest(Request(take_rows(queries, move(some, place_of(queries))), room, radius))
-            inside = (found.distances <= radius) & (found.indices != NO_ROW)
-            full = inside[:, -1] & (room < rows)
-            inside = inside & ~full[:, None]
-            if leave_self_out:
-                inside = inside & (found.indices != some[:, None])
-            owners.append(xp.take(some, true_cells(inside)[0]))
-            indices.append(found.indices[inside])
-            distances.append(found.distances[inside])
-            del found
-            pairs += owners[-1].shape[0]
-            pairs += collect(some[full], 6 * room)
+        pairs = 0
+        while members.shape[0]:
+            room, crowded = min(room, rows), []
+            for batch in slices(members.shape[0], budget // (64 * room)):
+                some = members[batch]
+                found = nearest(Request(take_rows(queries, move(some, place_of(queries))), room, radius))
+                inside = (found.distances <= radius) & (found.indices != NO_ROW)
+                full = inside[:, -1] & (room < rows)
+                inside = inside & ~full[:, None]
+                if leave_self_out:
+                    inside = inside & (found.indices != some[:, None])
+                owners.append(xp.take(some, true_cells(inside)[0]))
+                indices.append(found.indices[inside])
+                distances.append(found.distances[inside])
+                del found
+                pairs += owners[-1].shape[0]
+                crowded.append(some[full])
+            members, room = xp.concat(crowded), 6 * room
         return pairs
 
     # A few queries spread over the input show how much room the rest are likely to need.
@@ -68,7 +71,4 @@ def search_within(
     all_owners = xp.concat(owners)
     order = xp.argsort(all_owners, stable=True)
     offsets = xp.searchsorted(xp.take(all_owners, order), work.arange(count + 1))
-    within = Within(xp.take(xp.concat(distances), order), xp.take(xp.concat(indices), order), offsets)
-    # `collect` refers to itself, so what it holds would otherwise wait for the garbage collector.
-    del owners[:], indices[:], distances[:]
-    return within
+    return Within(xp.take(xp.concat(distances), order), xp.take(xp.concat(indices), order), offsets)

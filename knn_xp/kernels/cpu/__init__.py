@@ -1,7 +1,15 @@
-"""Numba kernels for the CPU.
+"""Numba kernels for the CPU. ``engine`` offers the planner three screens:
 
-``screen`` builds and searches the index: ``encode`` rounds rows to codes, ``tree`` orders them into leaves,
-``compare`` is the register-blocked inner loop, ``scan`` walks the leaves and ``candidates`` verifies what
-survives with ``distance``. ``direct`` does without a screen. Kernels release the GIL, allocate nothing, and
-take the dtype and metric as run-time values, so that each is compiled once for all inputs.
+- ``direct`` searches rows as they are: a few queries ``singly``, and more by ``staging`` the rows for ``abreast``.
+- ``screen`` first has ``encode`` round the rows to codes, and perhaps ``tree`` order them into leaves. Queries then
+  go through ``scan``, or in ``packets`` through ``abreast``.
+- ``distinct`` puts either over one of each set of ``copies``.
+
+``marking`` and ``keeping`` are the inner loops of ``scan`` and ``abreast``, both made of what ``compare`` writes.
+``bounds`` turns their scores into bounds, ``verify`` gives survivors the deciding ``distance``, and ``ranking``
+keeps the best.
+
+Kernels release the GIL, allocate nothing, and take the dtype and metric as run-time values, so that each is compiled
+once for all inputs. For the same reason a constant goes to a helper as ``np.int64(0)`` or the like: Numba would
+compile the helper again for each literal.
 """

@@ -20,11 +20,11 @@ from knn_xp.kernels.cpu.bounds import (
     upper_bounds,
 )
 from knn_xp.kernels.cpu.distance import Matrix, finish_sums
-from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, TOTAL, Format
-from knn_xp.kernels.cpu.jit import helper, inline, layer
+from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, Format, term_place
+from knn_xp.kernels.cpu.jit import helper, inline, layer, whole_vectors
 from knn_xp.kernels.cpu.keeping import RADIUS, keep_rows
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering_abreast, keep_best, listed
-from knn_xp.kernels.cpu.transpose import transpose
+from knn_xp.kernels.cpu.transpose import set_abreast
 from knn_xp.kernels.cpu.vectors import (
     SHORT,
     count_bits,
@@ -46,6 +46,8 @@ _COUNT, _HEADER = (RADIUS + 1) * SHORT, (RADIUS + 2) * SHORT
 # Rows are dealt into this many sets for each neighbour, so that few sets hold two of the nearest.
 _SETS = 8
 _MOST_GROUPS = 16
+# The words that `line_start` may skip.
+LINE = 16
 # The scores of codes without slack are whole numbers, which float32 holds exactly below this.
 _EXACT_SCORES = 2.0**24
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
@@ -104,14 +106,14 @@ def empty_memory(
     Groups go through the rows together, which shares their trips from memory, unless they go ``in_turn``.
     """
     # A list that has just been tightened holds a little over k rows for each query.
-    capacity = max(128, min(rows + LANES, 3 * min(queries, SHORT) * k + 256, memory // 256)) + LANES & -LANES
-    size = _HEADER + SHORT * (words + 1) + (SHORT + 1) * capacity
+    capacity = whole_vectors(max(160, min(rows + LANES, 3 * min(queries, SHORT) * k + 256, memory // 256)))
+    size, length = LINE + _HEADER + SHORT * words + (SHORT + 1) * capacity, capacity + LANES
     groups = 1 if in_turn else max(1, min(-(-queries // SHORT), _MOST_GROUPS, memory // (8 * size)))
-    shared = 4 * capacity + SHORT * (min(capacity, _SETS * k) + 9)
+    shared = LINE + 4 * length + SHORT * min(capacity, _SETS * k)
     return (
         np.empty((groups, size), np.int32),
         np.empty(shared, np.int32),
-        np.empty((RANKING_ROWS, capacity + LANES)),
+        np.empty((RANKING_ROWS, length)),
     )
 
 
@@ -139,7 +141,7 @@ def group_of(search: Search, number: int) -> Group:
 def begin(search: Search, group: Group, first: int, radii: np.ndarray, words: np.ndarray, code: int) -> None:
     """Start a group on the queries from ``first`` on, whose ``words`` begin at row ``code``. It still needs terms."""
     members, width = min(SHORT, len(radii) - first), search.form.words
-    transpose(words, code, code + members, width, width, group.words, np.int64(0), np.int64(SHORT))
+    set_abreast(words, code, code + members, width, group.words)
     clear(
         search.distances[first : first + members].reshape(-1),
         search.indices[first : first + members].reshape(-1),
@@ -164,7 +166,7 @@ def advance(search: Search, number: int, first: int, run: Run, spans: np.ndarray
     while True:
         while start >= stop and taken < len(spans):
             start, stop, taken = spans[taken], spans[taken + 1], taken + 2
-        end, is_last = min(stop, start + (capacity - count & -LANES)), start >= stop
+        end, is_last = min(stop, start + ((capacity - count) & -LANES)), start >= stop
         if not is_last and end >= min(stop, start + LANES + capacity // 8):
             sizes = form.comparison, form.words, np.int64(run.in_panels), start, end, run.first_slot, count
             start, before, count = end, count, keep_rows(sizes, arrays)
@@ -192,7 +194,7 @@ def _of_queries(group: Group, term: int) -> Any:
 def _of_row(search: Search, slot: int, term: int) -> np.float32:
     if not len(search.row_terms):
         return np.float32(0)
-    return search.row_terms[np.uint64((slot & -LANES) * TOTAL + term * LANES + (slot & LANES - 1))]
+    return search.row_terms[np.uint64(term_place(slot, term))]
 
 
 @inline
@@ -254,7 +256,7 @@ def _list_places(owners: np.ndarray, count: int, lane: int, places: np.ndarray) 
     """List the entries that survive for one query, and return how many there are."""
     found = 0
     for start in range(0, count, LANES):
-        own = lanes_above(load(owners, np.int32, start, count - start) & 1 << lane, 0)
+        own = lanes_above(load(owners, np.int32, start, count - start) & (1 << lane), 0)
         end = found + count_bits(own)
         # Writing a few too many costs less than a loop whose length cannot be foreseen.
         while True:

@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_xp.kernels.cpu.bounds import Judge, highest_scores, lower_bounds, score_limits, upper_bounds
 from knn_xp.kernels.cpu.distance import Matrix
-from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, TOTAL, Format
+from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, Format, term_place
 from knn_xp.kernels.cpu.jit import helper, inline
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, covering, minima_for
 from knn_xp.kernels.cpu.vectors import (
@@ -67,7 +67,7 @@ def capacity(k: int) -> int:
 @inline
 def _term(scored: Scored, place: int, term: int) -> Any:
     """Return a term of a panel's rows, each added to the query's."""
-    position = ((scored.first + place) * TOTAL + term) * LANES
+    position = term_place((scored.first + place) * LANES, term)
     return load(scored.panel_terms, np.float32, position, LANES) + scored.query_terms[term]
 
 

@@ -1,10 +1,10 @@
-"""Search each distinct row once, and only then list its copies."""
+"""Find the sets of equal rows, and turn the nearest sets into the nearest rows."""
 
 import math
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import Matrix, as_matrix, pair_sum, values
+from knn_xp.kernels.cpu.distance import COUNT_NORM, Matrix, as_matrix, pair_sum, values
 from knn_xp.kernels.cpu.jit import inline, kernel
 from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.vectors import load, splat, total
@@ -18,37 +18,38 @@ from knn_xp.search.select import NO_ROW, Neighbours
 THIN_ROW = Cost(12, 0.2)
 
 
-class Distinct:
-    """Rows in groups of equal ones. Group g is ``members[starts[g]:starts[g + 1]]``, and begins with ``firsts[g]``."""
+class EqualRows:
+    """Rows in sets of equal ones. Set i is ``members[starts[i]:starts[i + 1]]``, and begins with ``firsts[i]``."""
 
     def __init__(self, rows: np.ndarray) -> None:
         table = np.zeros((1 << (3 * len(rows) // 2).bit_length(), 2), np.uint32)
         lists = np.empty((4, len(rows) + 1), np.int32)
-        count = _group(as_matrix(rows), mixture(rows.shape[1]), table, lists)
+        count = _find_sets(as_matrix(rows), mixture(rows.shape[1]), table, lists)
         self.firsts, self.starts, self.members = lists[0, :count], lists[1, : count + 1], lists[2, :-1]
 
     def with_copies(self, found: Neighbours, k: int) -> Neighbours:
-        """Turn the nearest ``k`` groups, or all if there are fewer, into the nearest ``k`` rows."""
-        count, groups = found.indices.shape
+        """Turn the nearest ``k`` sets, or all if there are fewer, into the nearest ``k`` rows."""
+        count, sets = found.indices.shape
         best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
-        _list_copies(*found, self.starts, self.members, *best, np.empty((2, groups), np.int64))
+        _list_copies(*found, self.starts, self.members, *best, np.empty((2, sets), np.int64))
         return best
 
 
-def worth_thinning(rows: np.ndarray, work: float) -> bool:
+def worth_thinning(rows: np.ndarray, work: float, memory: int) -> bool:
     """Tell whether a search of ``work`` nanoseconds should leave out repeated rows, if it can afford to look."""
     count, each = len(rows), THIN_ROW(rows.shape[1])
     # By the birthday effect, a sample this small shows rows that have more than a few copies.
     step = 1 + math.isqrt(count) // 2
-    if work < max(6 * (4000 + count / step * each), 2 * count * each):
+    size = -(-count // step)
+    if work < max(6 * (4000 + size * each), 2 * count * each) or 8 * size * rows.shape[1] > memory:
         return False
     sample = rows[::step]
-    return len(Distinct(sample).firsts) < len(sample) - 2
+    return len(EqualRows(sample).firsts) < len(sample) - 2
 
 
 def first_copies(rows: np.ndarray, copies: int, embedding: Embedding, resources: Resources) -> np.ndarray:
     """Do `knn_xp.search.copies.first_copies` with a hash table."""
-    distinct = Distinct(rows)
+    distinct = EqualRows(rows)
     if copies == 1:
         return distinct.firsts
     ranks = np.arange(len(rows)) - distinct.starts[:-1].repeat(np.diff(distinct.starts))
@@ -56,14 +57,14 @@ def first_copies(rows: np.ndarray, copies: int, embedding: Embedding, resources:
 
 
 @kernel
-def _group(rows: Matrix, weights: np.ndarray, table: np.ndarray, lists: np.ndarray) -> int:
-    """Fill in the firsts, starts and members of the groups, and return how many there are.
+def _find_sets(rows: Matrix, weights: np.ndarray, table: np.ndarray, lists: np.ndarray) -> int:
+    """Fill in the firsts, starts and members of the sets, and return how many there are.
 
-    Each entry of ``table`` holds a hash and, counting from 1, its group.
+    Each entry of ``table`` holds a hash and, counting from 1, its set's number.
     """
-    firsts, starts, members, groups = lists[0], lists[1], lists[2], lists[3, :-1]
+    firsts, starts, members, sets = lists[0], lists[1], lists[2], lists[3, :-1]
     count, last = 0, len(table) - 1
-    for row in range(len(groups)):
+    for row in range(len(sets)):
         lanes = splat(0, np.float64)
         for column in range(0, rows.width, LANES):
             lanes = lanes + values(rows, row, column) * load(weights, np.float64, column, rows.width - column)
@@ -72,27 +73,27 @@ def _group(rows: Matrix, weights: np.ndarray, table: np.ndarray, lists: np.ndarr
         slot = digest & last
         while table[slot, 1] and table[slot, 0] != digest:
             slot = (slot + 1) & last
-        group = int(np.int64(table[slot, 1])) - 1
+        number = int(np.int64(table[slot, 1])) - 1
         # Hashes only propose copies.
-        if group < 0 or pair_sum(0, rows, row, rows, np.int64(firsts[group])) != 0:
-            group, firsts[count], starts[count] = count, row, 0
+        if number < 0 or pair_sum(COUNT_NORM, rows, row, rows, np.int64(firsts[number])) != 0:
+            number, firsts[count], starts[count] = count, row, 0
             count += 1
             table[slot, 0], table[slot, 1] = digest, count
-        groups[row] = group
-        starts[group] += 1
-    for group in range(1, count):
-        starts[group] += starts[group - 1]
-    starts[count] = len(groups)
-    for row in range(len(groups) - 1, -1, -1):
-        starts[groups[row]] -= 1
-        members[starts[groups[row]]] = row
+        sets[row] = number
+        starts[number] += 1
+    for number in range(1, count):
+        starts[number] += starts[number - 1]
+    starts[count] = len(sets)
+    for row in range(len(sets) - 1, -1, -1):
+        starts[sets[row]] -= 1
+        members[starts[sets[row]]] = row
     return count
 
 
 @kernel
 def _list_copies(
     distances: np.ndarray,
-    groups: np.ndarray,
+    sets: np.ndarray,
     starts: np.ndarray,
     members: np.ndarray,
     best: np.ndarray,
@@ -100,8 +101,8 @@ def _list_copies(
     scratch: np.ndarray,
 ) -> None:
     k, (heap, cursors) = best.shape[1], (scratch[0], scratch[1])
-    for query in range(len(groups)):
-        near, own, rows = distances[query], groups[query], best_rows[query]
+    for query in range(len(sets)):
+        near, own, rows = distances[query], sets[query], best_rows[query]
         filled = place = 0
         while filled < k and place < len(own) and own[place] != NO_ROW:
             tied, before = 1, filled
@@ -125,23 +126,23 @@ def _list_copies(
 
 @inline
 def _interleave(
-    groups: np.ndarray,
+    sets: np.ndarray,
     starts: np.ndarray,
     members: np.ndarray,
     heap: np.ndarray,
     cursors: np.ndarray,
     rows: np.ndarray,
 ) -> int:
-    """Fill ``rows`` with the lowest members of equally near groups, and return how many there was room for."""
-    # A key is a group's next row above its place. Groups come in the order of their first rows, which is a heap.
-    size, filled = len(groups), 0
+    """Fill ``rows`` with the lowest members of equally near sets, and return how many there was room for."""
+    # A key is a set's next row above its place. Sets come in the order of their first rows, which is a heap.
+    size, filled = len(sets), 0
     for place in range(size):
-        cursors[place] = starts[groups[place]]
+        cursors[place] = starts[sets[place]]
         heap[place] = np.int64(members[cursors[place]]) << 32 | place
     while size and filled < len(rows):
         rows[filled], place = heap[0] >> 32, heap[0] & 0xFFFFFFFF
         filled, cursors[place] = filled + 1, cursors[place] + 1
-        if cursors[place] < starts[groups[place] + 1]:
+        if cursors[place] < starts[sets[place] + 1]:
             key = np.int64(members[cursors[place]]) << 32 | place
         else:
             size, key = size - 1, heap[size - 1]

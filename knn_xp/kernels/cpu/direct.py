@@ -1,16 +1,14 @@
 """Search rows as they are, for jobs that would not repay preparing them."""
 
-import functools
 import math
 
 import numpy as np
 
-from knn_xp.kernels.cpu.copies import Distinct, worth_thinning
+from knn_xp.kernels.cpu.copies import EqualRows, worth_thinning
+from knn_xp.kernels.cpu.costs import direct_work, singly_and_abreast
 from knn_xp.kernels.cpu.distance import Matrix, as_matrix, copied_bytes
-from knn_xp.kernels.cpu.jit import NARROWER
-from knn_xp.kernels.cpu.singly import TOGETHER, nearest_singly
-from knn_xp.kernels.cpu.staging import nearest_abreast, words_of
-from knn_xp.kernels.cpu.vectors import SHORT
+from knn_xp.kernels.cpu.singly import nearest_singly
+from knn_xp.kernels.cpu.staging import nearest_abreast
 from knn_xp.metrics import Metric
 from knn_xp.search.plan import Plan, Setting, share_work
 from knn_xp.search.prepare import require_finite
@@ -21,7 +19,7 @@ _MOST_WORK, _MOST_VALUES, _MEMORY = 2e5, 1 << 20, 1 << 25
 
 
 class DirectKernel:
-    """The distance of every pair: the deciding one, or first an estimate."""
+    """Every pair is compared, in a way that needs nothing to be known of the rows."""
 
     engine = "compiled"
 
@@ -63,7 +61,7 @@ def nearest_if_small(metric: Metric, X: np.ndarray, queries: np.ndarray, k: int)
         return None
     radii = np.empty(count)
     radii.fill(math.inf)
-    if distinct := worth_thinning(X, work) and Distinct(X):
+    if distinct := worth_thinning(X, work, _MEMORY) and EqualRows(X):
         X = X.take(distinct.firsts, axis=0)
     best, finite = _nearest(
         metric, as_matrix(queries), as_matrix(X), (0, len(X)), radii, min(k, len(X)), _MEMORY
@@ -84,42 +82,10 @@ def _nearest(
     """Return the nearest in a span of the rows, and whether every value was plainly finite."""
     count = len(radii)
     best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
-    singly, abreast = _costs(
+    singly, abreast = singly_and_abreast(
         metric, span[1] - span[0], rows.width, max(queries.item_size, rows.item_size), count, k
     )
     # A group takes the memory of 16 queries, however few it has.
-    if abreast < singly and 512 * rows.width < memory and span[0] < span[1]:
+    if abreast < singly and 300 * rows.width < memory and span[0] < span[1]:
         return best, nearest_abreast(metric, queries, rows, span, radii, best, memory)
     return best, nearest_singly(metric, queries, rows, span, radii, best)
-
-
-def direct_work(metric: Metric, rows: int, width: int, item_bytes: int, batch: int, k: int) -> float:
-    """Return roughly the nanoseconds that each of a batch of queries takes."""
-    return min(_costs(metric, rows, width, item_bytes, batch, k))
-
-
-def selection_work(rows: int, k: int) -> float:
-    """Return the nanoseconds that a query among 16 abreast takes to pick its nearest from their scores."""
-    return 40 + k * (4 + 6 * math.log2(1 + rows / (SHORT * k)))
-
-
-@functools.lru_cache(64)
-def _costs(metric: Metric, rows: int, width: int, item_bytes: int, batch: int, k: int) -> tuple[float, float]:
-    """Return `direct_work` for queries that go singly, and for those that go abreast."""
-    fetch = rows * width * item_bytes * (0.025 if rows * width * item_bytes > 1 << 20 else 0.008)
-    if metric.name == "cosine":
-        return rows * (10 + (0.04 if item_bytes == 1 else 0.1) * NARROWER * width) + fetch / min(
-            batch, TOGETHER
-        ) + 20 * k, math.inf
-    decide = (1.5 if width <= 16 and metric.p == 2 else 3) + (
-        0.023 if item_bytes == 1 else 0.06
-    ) * NARROWER * width
-    estimate = 2 + 0.022 * NARROWER * width if item_bytes == 4 and width > 16 and rows > 4 * k else math.inf
-    singly = min(rows * decide, rows * estimate + k * decide) + fetch / min(batch, TOGETHER) + 20 * k + 100
-    if metric.name == "hamming" or width > 1 << 16:
-        return singly, math.inf
-    words = words_of(metric, width, item_bytes == 1)
-    groups = -(-batch // SHORT) * ((rows + 30) * (0.9 + 0.17 * words) * NARROWER + 600)
-    coding = (fetch + rows * (2 * (words < width) + 0.015 * width)) / min(batch, 256)
-    select = selection_work(rows, k) * (SHORT / min(batch, SHORT)) ** 0.5 + k * decide * (item_bytes > 1)
-    return singly, groups / batch + coding + select + 3000 / batch

@@ -24,10 +24,12 @@ from knn_xp.metrics import LANES, NAMES, SAFE_SUMS, Metric
 
 EUCLIDEAN, COSINE, HAMMING = (NAMES.index(name) for name in ("euclidean", "cosine", "hamming"))
 _LEAST_SAFE, _MOST_SAFE = SAFE_SUMS
-# Norms, as the orders 0 (a count of differences), 1 and 2, and this for the maximum.
-MAX_NORM = 3
+# Norms are the orders 1 and 2, and these for a count of differences and for the maximum.
+COUNT_NORM, MAX_NORM = 0, 3
 _FETCHED_AHEAD = 6
-_CACHED_BYTES = 1 << 20
+CACHED_BYTES = 1 << 20
+# This many squares of bytes fit int32.
+MOST_BYTE_COLUMNS = 32768
 _HELD = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
 
@@ -106,7 +108,7 @@ def accumulate(norm: int, lanes: Any, gaps: Any) -> Any:
         return lanes + gaps * gaps
     if norm == 1:
         return lanes + absolute(gaps)
-    if norm == 0:
+    if norm == COUNT_NORM:
         return lanes + nonzero(gaps)
     return larger_size(lanes, absolute(gaps))
 
@@ -140,8 +142,8 @@ def pair_sum(norm: int, left: Matrix, i: int, right: Matrix, j: int) -> float:
 
 @inline
 def _in_bytes(left: Matrix, right: Matrix) -> bool:
-    # Sums over bytes are exact in any order, and at this width they fit int32.
-    return left.item_size + right.item_size == 2 and left.width <= 32768
+    # Sums over bytes are exact in any order.
+    return left.item_size + right.item_size == 2 and left.width <= MOST_BYTE_COLUMNS
 
 
 @inline
@@ -149,7 +151,7 @@ def _in_fours(
     norm: int, left: Matrix, i: int, right: Matrix, listed: np.ndarray, first: int, sums: np.ndarray
 ) -> int:
     """Do `pair_sum` for four rows at a time, which share the work on row ``i``. Return how many were done."""
-    count, from_afar = len(sums) & -4, len(right.data) > _CACHED_BYTES
+    count, from_afar = len(sums) & -4, len(right.data) > CACHED_BYTES
     following = _four_rows(listed, first, 0)
     for place in range(0, count, 4):
         rows, following = following, _four_rows(listed, first, place + 4)

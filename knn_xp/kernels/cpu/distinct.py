@@ -3,7 +3,7 @@
 import numpy as np
 
 from knn_xp.compat import take_rows
-from knn_xp.kernels.cpu.copies import Distinct
+from knn_xp.kernels.cpu.copies import EqualRows
 from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.screen import CodeScreen
 from knn_xp.search.plan import Plan, Setting
@@ -16,7 +16,7 @@ class DistinctScreen:
     engine = "compiled"
 
     def __init__(self, rows: np.ndarray, plan: Plan, setting: Setting) -> None:
-        self._distinct = Distinct(rows)
+        self._distinct = EqualRows(rows)
         self._count = len(self._distinct.firsts)
         kept = rows if self._count == len(rows) else take_rows(rows, self._distinct.firsts)
         self._screen = _inner(plan)(kept, plan, setting)
@@ -34,7 +34,7 @@ class DistinctScreen:
         return self._screen.arrange(queries)
 
     def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
-        # A row outside the nearest k groups has the first rows of all those before it.
+        # A row outside the nearest k sets has the first rows of all those before it.
         return self._distinct.with_copies(self._screen.nearest(queries, min(k, self._count), radii, part), k)
 
 

@@ -14,6 +14,7 @@ from knn_xp.kernels.cpu.formats import (
     INT8,
     INT8_LEVELS,
     OWN,
+    QUERY_TERMS,
     STEP,
     TOTAL,
     UINT8,
@@ -83,7 +84,7 @@ def recode(points: Codes, form: Format, *, unsigned: bool) -> Codes:
 def _unprojected(rows: np.ndarray, embedding: Embedding, form: Format, unsigned: bool) -> Codes:
     count, width = rows.shape
     # Vectors are written whole, so each row spills into the next, and the last into this padding.
-    words, terms = np.empty(count * form.words + LANES, np.int32), np.empty((count, TOTAL + 1), np.float32)
+    words, terms = np.empty(count * form.words + LANES, np.int32), np.empty((count, QUERY_TERMS), np.float32)
     codes = Codes(words[:-LANES].reshape(count, form.words), terms)
     one = _bitmap_value(rows, embedding) if form.code == BITS else 0
     if one and _pack_bits(as_matrix(rows), one, codes.words):

@@ -1,12 +1,13 @@
 """What the CPU kernels offer the planner, at costs measured on AVX-512 and scaled to narrower vectors."""
 
 from knn_xp.kernels.cpu.copies import THIN_ROW, first_copies, worth_thinning
-from knn_xp.kernels.cpu.direct import DirectKernel, direct_work, selection_work
+from knn_xp.kernels.cpu.costs import direct_work, selection_work
+from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.distinct import DistinctScreen
 from knn_xp.kernels.cpu.formats import INT8_LEVELS
 from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, HAS_POPCOUNT, HAS_VNNI, NARROWER
 from knn_xp.kernels.cpu.screen import CodeScreen
-from knn_xp.metrics import Metric
+from knn_xp.metrics import LANES, Metric
 from knn_xp.search.engines import Code, Cost, Engine, Trees
 
 # One instruction on one 32-bit word of one pair.
@@ -42,6 +43,7 @@ COMPILED = Engine(
     thin_row=THIN_ROW,
     worth_thinning=worth_thinning,
     distinct=DistinctScreen,
+    panel_rows=LANES,
     eagerness=2,
     bit_code=Code("bits", Cost(3 * _STEP, _STEP * (1.5 if HAS_POPCOUNT else 4) / 32), 1, 1 / 8),
     trees=Trees(

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from knn_xp.kernels.cpu.distance import MAX_NORM
-from knn_xp.kernels.cpu.jit import HAS_VNNI
+from knn_xp.kernels.cpu.jit import HAS_VNNI, inline
+from knn_xp.metrics import LANES
 
 # Codes are packed into 32-bit words.
 BITS, UINT8, INT8, INT16, FLOAT32 = range(5)
@@ -23,6 +24,13 @@ SQUARES_UINT8 = 11
 # One unit of an integer code is STEP. OWN is the code's own term in a score made from a product. A query's
 # TOTAL, the sum of its int8 code, cancels the offset that makes the rows' int8 codes unsigned.
 BELOW, ABOVE, STEP, OWN, TOTAL = range(5)
+ROW_TERMS, QUERY_TERMS = TOTAL, TOTAL + 1
+
+
+@inline
+def term_place(row: int, term: int) -> int:
+    """Return where a row's term lies in flat panels of shape (panels, ROW_TERMS, 32)."""
+    return (row & -LANES) * ROW_TERMS + term * LANES + (row & (LANES - 1))
 
 
 class Format(NamedTuple):
@@ -54,6 +62,12 @@ _FORMATS = {
     ("float32", 2): (FLOAT32, SQUARES_FLOAT32),
     ("float32", MAX_NORM): (FLOAT32, MAX_FLOAT32),
 }
+
+
+def code_bytes(name: str | None, width: int) -> int:
+    """Return the memory that a row's code and terms take."""
+    code = next(code for (known, _), (code, _) in _FORMATS.items() if known == name)
+    return 4 * (-(-width // VALUES_IN_A_WORD[code]) + ROW_TERMS)
 
 
 def format_of(name: str | None, norm: int, width: int) -> Format:

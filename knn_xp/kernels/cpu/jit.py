@@ -7,6 +7,9 @@ from typing import Any
 
 from numba import njit
 from numba.core.registry import cpu_target
+from numba.extending import register_jitable
+
+from knn_xp.metrics import LANES
 
 # Without Numba's runtime, passing an array costs no reference counting. Fast-math stays off throughout.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -20,6 +23,8 @@ NARROWER = 512 / VECTOR_BITS
 HAS_INTEGER_PRODUCTS = VECTOR_BITS > 128
 HAS_VNNI = ("+avx512vnni" if VECTOR_BITS == 512 else "+avxvnni") in _FEATURES
 HAS_POPCOUNT = "+avx512vpopcntdq" in _FEATURES
+# Words of codes that stay in the second-level cache while many queries pass over them.
+CACHED_WORDS = 1 << 16
 
 # Numba checks only a kernel's own file for changes, so its cache is also named after all that kernels take in.
 _HERE = Path(__file__).parent
@@ -53,3 +58,14 @@ def layer(function: Callable[..., Any]) -> Any:
     Numba compiles all that a function calls over again with it, so this is for thin layers over large helpers.
     """
     return njit(inline="always", no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def shared(function: Callable[..., Any]) -> Any:
+    """Let kernels call a function that Python calls as it is."""
+    return register_jitable(_nrt=False)(function)
+
+
+@shared
+def whole_vectors(count: int) -> int:
+    """Round up to a multiple of 32."""
+    return (count + LANES - 1) & -LANES

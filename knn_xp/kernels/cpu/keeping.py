@@ -10,7 +10,16 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from knn_xp.kernels.cpu.compare import COMPARISONS, FLOATS, NATIVE, Loop, cases
-from knn_xp.kernels.cpu.formats import BELOW, MAX_FLOAT32, SQUARES_FLOAT32, SQUARES_UINT8, SUM_FLOAT32, TOTAL
+from knn_xp.kernels.cpu.formats import (
+    BELOW,
+    MAX_FLOAT32,
+    QUERY_TERMS,
+    ROW_TERMS,
+    SQUARES_FLOAT32,
+    SQUARES_UINT8,
+    SUM_FLOAT32,
+    TOTAL,
+)
 from knn_xp.kernels.cpu.jit import VECTOR_BITS
 from knn_xp.kernels.cpu.vectors import F32, I32, I64, SHORT, address
 from knn_xp.metrics import LANES
@@ -23,7 +32,7 @@ _LAYOUTS = {
     False: set(COMPARISONS) & {SQUARES_UINT8, SQUARES_FLOAT32, SUM_FLOAT32, MAX_FLOAT32},
 }
 # The term that follows a group's own: how far each query looks.
-RADIUS = TOTAL + 1
+RADIUS = QUERY_TERMS
 _PIECES = range(0, SHORT, NATIVE)
 
 
@@ -76,7 +85,7 @@ class _RowLoop(Loop):
         rows = [self.at(words, I32, row, self.row_step) for row in range(self.at_once)]
         starts = [self.start(terms[TOTAL]) for _ in rows for terms in self.of_queries]
         sums = iter(self.add_up(starts, functools.partial(self.operands, rows)))
-        terms = self.at(self.row_terms, F32, run, TOTAL, lane)
+        terms = self.at(self.row_terms, F32, run, ROW_TERMS, lane)
         for row in range(self.at_once):
             scores, survives = self.judge(sums, self.at(terms, F32, row, 1))
             # Every row is written, and overwritten by the next unless it counts, so no branch can go wrong.

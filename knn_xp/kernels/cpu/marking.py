@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from knn_xp.kernels.cpu.compare import COMPARISONS, FLOATS, NATIVE, WORDS, Loop, cases
-from knn_xp.kernels.cpu.formats import BELOW, SQUARES_UINT8, TOTAL
+from knn_xp.kernels.cpu.formats import BELOW, QUERY_TERMS, ROW_TERMS, SQUARES_UINT8, TOTAL
 from knn_xp.kernels.cpu.jit import VECTOR_BITS
 from knn_xp.kernels.cpu.vectors import F32, I32, I64, address, call
 from knn_xp.metrics import LANES
@@ -59,7 +59,7 @@ class _PanelLoop(Loop):
         self.reaches, self.group, self.scores, self.marks = pointers[4:]
 
     def of_query(self, query: Any, term: int) -> Any:
-        return self.spread(self.read(self.query_terms, F32, query, TOTAL + 1, term))
+        return self.spread(self.read(self.query_terms, F32, query, QUERY_TERMS, term))
 
     def build(self, group: int, members: Any, first: Any, last: Any) -> None:
         builder = self.builder
@@ -100,7 +100,7 @@ class _PanelLoop(Loop):
         builder = self.builder
 
         def of_rows(term: int) -> Any:
-            return self.read(self.panel_terms, FLOATS, panel, TOTAL * LANES, term * LANES + piece)
+            return self.read(self.panel_terms, FLOATS, panel, ROW_TERMS * LANES, term * LANES + piece)
 
         score = self.score(sums, of_rows, functools.partial(self.of_query, query))
         reach = builder.fadd(of_rows(BELOW), self.spread(self.read(self.reaches, F32, query, 1)))

@@ -1,4 +1,4 @@
-"""Take groups of 16 queries through a screen's panels: all of them, or those in the boxes that any can reach."""
+"""Take each group of 16 queries through a screen's panels: all, or as a packet those that any of it can reach."""
 
 from typing import Any, NamedTuple
 
@@ -7,16 +7,14 @@ import numpy as np
 from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, TIGHTEN, Run, Search, advance, begin, group_of
 from knn_xp.kernels.cpu.bounds import score_limits
 from knn_xp.kernels.cpu.distance import accumulate
-from knn_xp.kernels.cpu.formats import TOTAL
-from knn_xp.kernels.cpu.jit import inline, kernel, layer
+from knn_xp.kernels.cpu.formats import QUERY_TERMS, ROW_TERMS
+from knn_xp.kernels.cpu.jit import CACHED_WORDS, inline, kernel, layer
 from knn_xp.kernels.cpu.keeping import RADIUS
-from knn_xp.kernels.cpu.transpose import transpose
+from knn_xp.kernels.cpu.transpose import set_abreast
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
 from knn_xp.kernels.cpu.vectors import SHORT, lanes_above, load_short, maximum, nonzero, splat_short
 from knn_xp.metrics import LANES
 
-# Panels that stay in the second-level cache while every group passes over them.
-CACHED_WORDS = 1 << 16
 # Rows of this scratch are the 16 homes, the stack of a walk, spans to visit, and the queries' slack and points.
 SCRATCH = (5, SHORT * SHORT)
 
@@ -47,30 +45,25 @@ def search_packets(
     """
     (first, last), count, together = span, len(radii), SHORT * len(search.groups)
     run = Run(row_words, search.row_terms, True, int(np.int64(0)))
-    tile, size = (1 + CACHED_WORDS // (LANES * (search.form.words + TOTAL))) * LANES, np.int64(TOTAL + 1)
+    tile = (1 + CACHED_WORDS // (LANES * (search.form.words + ROW_TERMS))) * LANES
     for base in range(0, count, together):
         starts = range(base, min(count, base + together), SHORT)
         for number, query in enumerate(starts):
             group = group_of(search, number)
-            transpose(
-                asked.terms,
-                query,
-                count,
-                size,
-                size,
-                group.terms.view(np.int32),
-                np.int64(0),
-                np.int64(SHORT),
-            )
+            set_abreast(asked.terms, query, count, np.int64(QUERY_TERMS), group.terms.view(np.int32))
             begin(search, group, query, radii, asked.words, query)
         if tree.depth:
             allowance -= _walk(search, base, run, last, tree, asked, scratch)
-        for start in range(first, first if tree.depth else max(last, first + 1), tile):
-            stop, spans = min(last, start + tile), scratch[0, :2]
-            spans[0], spans[1] = start, stop
-            for number, query in enumerate(starts):
-                if allowance >= 0:
-                    allowance -= advance(search, number, query, run, spans, FINISH if stop == last else PAUSE)
+        else:
+            # An empty span is still visited, to finish the answers.
+            for start in range(first, max(last, first + 1), tile):
+                stop, spans = min(last, start + tile), scratch[0, :2]
+                spans[0], spans[1] = start, stop
+                for number, query in enumerate(starts):
+                    if allowance >= 0:
+                        allowance -= advance(
+                            search, number, query, run, spans, FINISH if stop == last else PAUSE
+                        )
         if allowance < 0:
             return False
     return True
@@ -85,16 +78,7 @@ def _walk(
     slack, points = scratch[3].view(np.float32), scratch[4].view(np.float32)
     (count, width), k = asked.points.shape, search.distances.shape[1]
     group, at_home, listed = group_of(search, 0), home_level(tree, rows, k), 0
-    transpose(
-        asked.points.reshape(-1).view(np.int32),
-        first,
-        count,
-        width,
-        width,
-        scratch[4],
-        np.int64(0),
-        np.int64(SHORT),
-    )
+    set_abreast(asked.points.reshape(-1).view(np.int32), first, count, width, scratch[4])
     homes[:SHORT] = 0
     for lane in range(SHORT):
         query = min(first + lane, count - 1)

@@ -29,7 +29,7 @@ from knn_xp.metrics import LANES
 from knn_xp.search.select import NO_ROW
 
 # A ranking is float64 scratch with this many rows: listed distances and rows, the same sorted, and sort keys.
-# Each has room for a vector past its last entry.
+# Their length is a multiple of 32.
 RANKING_ROWS = 5
 # So few rows are sorted fastest by insertion alone.
 _FEW = 2
@@ -174,7 +174,12 @@ def _sort(
         distance, row = ranked[place], ranked_rows[place] = distances[source], rows[source]
         descents += _precedes(distance, row, before, row_before)
         before, row_before = distance, row
-    gap = np.uint64(descents // 4 | 1 if descents > 16 else 1)
+    # A row can only be out of place within its run of equal rounded distances.
+    longest = run = 1
+    for place in range(1, count if descents and count > SHORT else 0):
+        run = run + 1 if keys[place] ^ keys[place - 1] <= places else 1
+        longest = max(longest, run)
+    gap = np.uint64(longest * 3 // 8 | 1 if longest > SHORT else 1)
     while descents:
         for place in range(gap, np.uint64(count)):
             distance, row, hole = ranked[place], ranked_rows[place], np.uint64(place)

@@ -16,15 +16,12 @@ from knn_xp.kernels.cpu.candidates import (
 )
 from knn_xp.kernels.cpu.distance import Matrix
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, Format
-from knn_xp.kernels.cpu.jit import inline, kernel, layer
+from knn_xp.kernels.cpu.jit import CACHED_WORDS, inline, kernel, layer
 from knn_xp.kernels.cpu.marking import GROUP, TILE, score_panels
 from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
 from knn_xp.kernels.cpu.vectors import absolute, largest_size, load, maximum, mirror, store, total
 from knn_xp.metrics import LANES
-
-# Panels are scanned in runs that stay in the second-level cache while every query passes over them.
-_CACHED_WORDS = 1 << 16
 
 
 class Panels(NamedTuple):
@@ -186,7 +183,7 @@ def _scan(
     form, k, verified = panels.form, block.distances.shape[1], 0
     words, terms = block.words[first:], block.terms[first:]
     tile, floor = (
-        min(TILE, 1 + _CACHED_WORDS // (form.words * LANES)),
+        min(TILE, 1 + CACHED_WORDS // (form.words * LANES)),
         floor_of(judge),
     )
     for start in range(span[0], span[1], tile):

@@ -1,4 +1,4 @@
-"""The compiled screen: build the panels and the tree, and hand blocks of queries to the scan."""
+"""The compiled screen: build the panels and the tree, and hand blocks of queries to `scan` or `packets`."""
 
 import numpy as np
 
@@ -8,9 +8,18 @@ from knn_xp.kernels.cpu.bounds import Judge
 from knn_xp.kernels.cpu.candidates import capacity, empty_pending
 from knn_xp.kernels.cpu.distance import Matrix, as_matrix, copied_bytes, measure_of
 from knn_xp.kernels.cpu.encode import Codes, encode, projected, recode
-from knn_xp.kernels.cpu.formats import ABOVE, BELOW, BITS, FLOAT32, TOTAL, Format, format_of
-from knn_xp.kernels.cpu.jit import NARROWER, kernel
-from knn_xp.kernels.cpu.packets import CACHED_WORDS, SCRATCH, Asked, search_packets
+from knn_xp.kernels.cpu.formats import (
+    ABOVE,
+    BELOW,
+    BITS,
+    FLOAT32,
+    ROW_TERMS,
+    Format,
+    code_bytes,
+    format_of,
+)
+from knn_xp.kernels.cpu.jit import CACHED_WORDS, NARROWER, kernel, whole_vectors
+from knn_xp.kernels.cpu.packets import SCRATCH, Asked, search_packets
 from knn_xp.kernels.cpu.scan import Block, Panels, empty_scratch, search_block
 from knn_xp.kernels.cpu.transpose import transpose
 from knn_xp.kernels.cpu.tree import empty_tree, find_homes, grow
@@ -41,7 +50,7 @@ class CodeScreen:
         depth = 0 if plan.guide is None else max(0, (count // plan.leaf_rows).bit_length() - 1)
         self._guide, self._tree = plan.guide if depth else None, empty_tree(count, depth)
         self._guide_leads = _leads(self._guide, plan.embedding)
-        words, terms = (_aligned((self._tree.panels, size, LANES)) for size in (form.words, TOTAL))
+        words, terms = (_aligned((self._tree.panels, size, LANES)) for size in (form.words, ROW_TERMS))
         self._panels = Panels(form, count, words, terms.view(np.float32))
         order = np.empty(0, np.int32) if self._guide is None else self._grow_tree(rows, self._guide)
 
@@ -59,9 +68,7 @@ class CodeScreen:
     @staticmethod
     def row_bytes(rows: np.ndarray, plan: Plan) -> int:
         width = 0 if plan.embedding is None else plan.embedding.width
-        code = {"bits": width // 8, "uint8": width, "int8": width, "int16": 2 * width}.get(
-            plan.code or "", 4 * width
-        ) + 24
+        code = code_bytes(plan.code, width) + 8
         return copied_bytes(rows) + (code if plan.guide is None else code + 4 * plan.guide.width + 32)
 
     def _blocks(self, count: int, width: int) -> list[slice]:
@@ -198,12 +205,14 @@ def _pack(words: np.ndarray, terms: np.ndarray, panels: Panels, first_slot: int)
     """Transpose codes into panels. Spare lanes repeat the last row, with no upper bound."""
     count, width = words.shape
     flat_words, flat_terms = words.reshape(-1), terms.reshape(-1).view(np.int32)
-    for first in range(0, count + LANES - 1 & -LANES, SHORT):
+    for first in range(0, whole_vectors(count), SHORT):
         panel, lane = divmod(first_slot + first, LANES)
         own_words, own_terms = panels.words[panel].reshape(-1), panels.terms[panel].reshape(-1).view(np.int32)
         transpose(flat_words, first, count, width, width, own_words, lane, np.int64(LANES))
-        transpose(flat_terms, first, count, terms.shape[1], np.int64(TOTAL), own_terms, lane, np.int64(LANES))
-    for slot in range(first_slot + count, first_slot + count + LANES - 1 & -LANES):
+        transpose(
+            flat_terms, first, count, terms.shape[1], np.int64(ROW_TERMS), own_terms, lane, np.int64(LANES)
+        )
+    for slot in range(first_slot + count, whole_vectors(first_slot + count)):
         panels.terms[slot // LANES, ABOVE, slot % LANES] = np.inf
 
 

@@ -17,7 +17,7 @@ from knn_xp.kernels.cpu.distance import (
     measure_of,
     measure_rows,
 )
-from knn_xp.kernels.cpu.jit import helper, inline, kernel
+from knn_xp.kernels.cpu.jit import helper, inline, kernel, shared, whole_vectors
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering, keep_best, listed, minima_for
 from knn_xp.kernels.cpu.vectors import (
     absolute,
@@ -32,6 +32,7 @@ from knn_xp.kernels.cpu.vectors import (
     store,
 )
 from knn_xp.metrics import LANES, Metric
+from knn_xp.search.embedding import MOST_COLUMNS
 from knn_xp.search.select import Neighbours
 
 # Queries that share each trip of the rows from memory.
@@ -43,7 +44,7 @@ def nearest_singly(
 ) -> bool:
     """Fill in ``best`` from a span of the rows, and tell whether every distance was finite."""
     count, k = best.distances.shape
-    tile = max(1, min(span[1] - span[0], max(1024, 4 * k))) + LANES - 1 & -LANES
+    tile = whole_vectors(max(1, min(span[1] - span[0], max(1024, 4 * k))))
     # One allocation is measurably faster on small jobs than one for each use.
     scratch = np.empty((RANKING_ROWS + 1 + min(count, TOGETHER), tile))
     # Named tuples take Numba longer to recognise than a small search takes.
@@ -71,7 +72,7 @@ def _nearest(
     ranking, spare, measured = scratch[:RANKING_ROWS], scratch[RANKING_ROWS], scratch[RANKING_ROWS + 1 :]
     chosen, (exact, listed_rows) = spare.view(np.int32), listed(ranking)
     cached, finite = cached_rows(rows), True
-    estimates = last - first > 4 * k and _can_estimate(measure, queries, rows)
+    estimates = estimates_pay(last - first, width, k) and _can_estimate(measure, queries, rows)
     for base in range(0, len(radii), len(measured)):
         members = range(base, min(base + len(measured), len(radii)))
         for query in members:
@@ -133,10 +134,15 @@ def _shortlist(measured: np.ndarray, first: int, radius: float, ranking: np.ndar
     return int(np.int64(found)), largest_size(sizes)
 
 
+@shared
+def estimates_pay(rows: int, width: int, k: int) -> bool:
+    return rows > 4 * k and width > 16
+
+
 @inline
 def _can_estimate(measure: Measure, queries: Matrix, rows: Matrix) -> bool:
     norm_of_differences = measure.metric != COSINE and measure.metric != HAMMING
-    return norm_of_differences and queries.item_size == rows.item_size == 4 and 16 < rows.width <= 1 << 16
+    return norm_of_differences and queries.item_size == rows.item_size == 4 and rows.width <= MOST_COLUMNS
 
 
 @inline

@@ -10,6 +10,7 @@ import numpy as np
 
 from knn_xp.kernels.cpu.abreast import (
     FINISH,
+    LINE,
     PAUSE,
     Group,
     Run,
@@ -21,9 +22,27 @@ from knn_xp.kernels.cpu.abreast import (
     line_start,
 )
 from knn_xp.kernels.cpu.bounds import Judge
-from knn_xp.kernels.cpu.distance import Matrix, Measure, fetch_ahead, measure_of, values
-from knn_xp.kernels.cpu.formats import ABOVE, BELOW, FLOAT32, OWN, SQUARES_UINT8, TOTAL, Format, format_of
-from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, HAS_VNNI, helper, inline, kernel
+from knn_xp.kernels.cpu.distance import MOST_BYTE_COLUMNS, Matrix, Measure, fetch_ahead, measure_of, values
+from knn_xp.kernels.cpu.formats import (
+    ABOVE,
+    BELOW,
+    FLOAT32,
+    OWN,
+    ROW_TERMS,
+    SQUARES_UINT8,
+    Format,
+    format_of,
+    term_place,
+)
+from knn_xp.kernels.cpu.jit import (
+    HAS_INTEGER_PRODUCTS,
+    HAS_VNNI,
+    helper,
+    inline,
+    kernel,
+    shared,
+    whole_vectors,
+)
 from knn_xp.kernels.cpu.vectors import (
     SHORT,
     absolute,
@@ -32,6 +51,8 @@ from knn_xp.kernels.cpu.vectors import (
     largest_size,
     load,
     load_short,
+    maximum,
+    minimum,
     paired_products,
     splat,
     splat_short,
@@ -53,7 +74,7 @@ _BYTES_IN_A_WORD = 4 if HAS_VNNI else 2
 
 def words_of(metric: Metric, width: int, in_bytes: bool) -> int:
     """Return the words in a row's code. Bytes are packed, unless too few to repay it or enough to overflow."""
-    packed = in_bytes and HAS_INTEGER_PRODUCTS and metric.p == 2 and 8 <= width <= 32768
+    packed = in_bytes and HAS_INTEGER_PRODUCTS and metric.p == 2 and 8 <= width <= MOST_BYTE_COLUMNS
     return -(-width // _BYTES_IN_A_WORD) if packed else width
 
 
@@ -80,12 +101,18 @@ def nearest_abreast(
     """Fill in ``best`` from a span of the rows, and tell whether all the values were plainly finite."""
     (count, k), length = best.distances.shape, span[1] - span[0]
     words, figures = _constants(metric, rows.width, queries.item_size == rows.item_size == 1)
-    in_turn = length * (words + TOTAL) <= min(_ALL_AT_ONCE, memory // 16)
-    tile = (length if in_turn else _AT_A_TIME // (words + TOTAL)) + LANES & -LANES
-    stage = np.empty((tile + SHORT) * (words + TOTAL) + 2 * rows.width + 8 * LANES, np.int32)
+    in_turn = length * (words + ROW_TERMS) <= min(_ALL_AT_ONCE, memory // 16)
+    tile = whole_vectors(length if in_turn else 1 + _AT_A_TIME // (words + ROW_TERMS))
+    stage = np.empty(LINE + sum(_stage_sizes(tile, words, rows.width)), np.int32)
     scratch = empty_memory(count, length, words, k, memory, in_turn=in_turn)
     # Named tuples take Numba longer to recognise than a small search takes.
     return bool(_search(figures, *queries, *rows[:2], *span, tile, radii, *best, stage, *scratch))
+
+
+@shared
+def _stage_sizes(tile: int, words: int, width: int) -> tuple[int, int, int, int, int]:
+    """Return the words for rows' terms, their codes, queries' codes, a span and the centre. Vectors spill over."""
+    return tile * ROW_TERMS, tile * words + LANES, SHORT * words + LANES, 2, 2 * (width + LANES)
 
 
 @kernel
@@ -104,28 +131,27 @@ def _search(
     indices: np.ndarray,
     stage: np.ndarray,
     groups: np.ndarray,
-    shared: np.ndarray,
+    lists: np.ndarray,
     ranking: np.ndarray,
 ) -> bool:
     metric, norm, comparison, words, stretch, factor, offset, rooted, underflow, rounding = figures
     queries, rows = Matrix(query_data, query_size, width), Matrix(row_data, row_size, width)
     form = Format(FLOAT32, int(comparison), int(norm), int(words), 0.0, stretch)
     judge = Judge(
-        Measure(int(metric), int(norm)), rows, shared[:0], Reach(factor, offset, rooted > 0), 1.0, stretch
+        Measure(int(metric), int(norm)), rows, lists[:0], Reach(factor, offset, rooted > 0), 1.0, stretch
     )
     search = Search(
-        form, judge, shared[:0].view(np.float32), queries, distances, indices, groups, shared, ranking
+        form, judge, lists[:0].view(np.float32), queries, distances, indices, groups, lists, ranking
     )
-    terms, rest = _cut(stage[line_start(stage) :], tile * TOTAL)
-    codes, rest = _cut(rest, tile * form.words + LANES)
-    asked, rest = _cut(rest, SHORT * form.words + LANES)
-    span, rest = _cut(rest, 2)
-    centre = rest[: 2 * (width + LANES)].view(np.float64)[
-        : (width + LANES) * (max(query_size, row_size) == 8)
-    ]
-    _repeat_first_row(queries, centre)
+    sizes, rest = _stage_sizes(tile, form.words, width), stage[line_start(stage) :]
+    terms, rest = _cut(rest, sizes[0])
+    codes, rest = _cut(rest, sizes[1])
+    asked, rest = _cut(rest, sizes[2])
+    span, rest = _cut(rest, sizes[3])
+    centre = rest[: sizes[4] if max(query_size, row_size) == 8 else 0].view(np.float64)
+    _find_centre(queries, len(radii), centre)
     terms[:] = 0
-    finite, count, own = True, len(radii), shared[:SHORT]
+    finite, count, own = True, len(radii), lists[:SHORT]
     for base in range(0, count, SHORT * len(groups)):
         starts = range(base, min(count, base + SHORT * len(groups)), SHORT)
         for number, query in enumerate(starts):
@@ -154,11 +180,13 @@ def _cut(memory: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inline
-def _repeat_first_row(queries: Matrix, centre: np.ndarray) -> None:
-    """Fill ``centre`` with the first query over and over, so that a vector can be read from any column on."""
+def _find_centre(queries: Matrix, count: int, centre: np.ndarray) -> None:
+    """Fill ``centre`` with the median of three queries, over and over, so that a vector can start at any column."""
     if len(centre):
         for column in range(0, queries.width, LANES):
-            store(centre, column, values(queries, 0, column))
+            one, two = values(queries, 0, column), values(queries, count // 2, column)
+            three = values(queries, count - 1, column)
+            store(centre, column, maximum(minimum(one, two), minimum(maximum(one, two), three)))
         for column in range(queries.width, len(centre)):
             centre[column] = centre[column - queries.width]
 
@@ -191,8 +219,8 @@ def _code(
                 store(words, position, given - shift)
             else:
                 store(words, position, cast(given, np.int16) - shift)
-        place = row if are_queries else (row & -LANES) * TOTAL + OWN * LANES + (row & LANES - 1)
-        terms[np.uint64(place)] = total(squares) - shift * shift * (rows.width + LANES - 1 & -LANES)
+        place = row if are_queries else term_place(row, OWN)
+        terms[np.uint64(place)] = total(squares) - shift * shift * whole_vectors(rows.width)
     return True
 
 

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from knn_xp.kernels.cpu.jit import helper
+from knn_xp.kernels.cpu.jit import helper, inline
 from knn_xp.kernels.cpu.vectors import I32, I64, SHORT, address, broadcast, call, pick
 
 _ROW = ir.VectorType(I32, SHORT)
@@ -26,6 +26,12 @@ def transpose(
         _square(
             source, (word, first, rows - 1, stride, min(SHORT, width - word), at + word * step, step), target
         )
+
+
+@inline
+def set_abreast(source: np.ndarray, first: int, rows: int, width: int, target: np.ndarray) -> None:
+    """Do `transpose` from whole rows to one vector after another."""
+    transpose(source, first, rows, width, width, target, np.int64(0), np.int64(SHORT))
 
 
 @intrinsic

@@ -1,0 +1,57 @@
+"""What a search of unprepared rows takes, in nanoseconds on one core. That matters only to speed."""
+
+import functools
+import math
+
+from knn_xp.kernels.cpu.distance import CACHED_BYTES
+from knn_xp.kernels.cpu.jit import NARROWER
+from knn_xp.kernels.cpu.singly import TOGETHER, estimates_pay
+from knn_xp.kernels.cpu.staging import words_of
+from knn_xp.kernels.cpu.vectors import SHORT
+from knn_xp.metrics import Metric
+from knn_xp.search.embedding import MOST_COLUMNS
+from knn_xp.search.engines import Cost
+
+# For a pair, by its columns: the deciding distance of floats and of bytes, the same for cosine, and an estimate.
+_DECIDE = Cost(2, 0.06 * NARROWER), Cost(2, 0.023 * NARROWER)
+_COSINE = Cost(10, 0.1 * NARROWER), Cost(10, 0.04 * NARROWER)
+_ESTIMATE = Cost(2, 0.022 * NARROWER)
+# For a row: against 16 queries, by its words; and to be coded, by its columns.
+_AGAINST_A_GROUP, _CODE = Cost(0.9 * NARROWER, 0.17 * NARROWER), Cost(0.5, 0.015)
+# For a query that goes singly, by its k.
+_SELECT_SINGLY = Cost(100, 20)
+_CACHED_BYTE, _FAR_BYTE = 0.008, 0.025
+# To start on a block of queries abreast and on each of its groups, and the queries that share the coding of a row.
+_BLOCK, _GROUP, _SHARING = 3000, 600, 256
+
+
+def direct_work(metric: Metric, rows: int, width: int, item_bytes: int, batch: int, k: int) -> float:
+    """Return the time for each of a batch of queries."""
+    return min(singly_and_abreast(metric, rows, width, item_bytes, batch, k))
+
+
+def selection_work(rows: int, k: int) -> float:
+    """Return the time for a query among 16 abreast to pick its nearest from their scores."""
+    return 40 + k * (4 + 6 * math.log2(1 + rows / (SHORT * k)))
+
+
+@functools.lru_cache(64)
+def singly_and_abreast(
+    metric: Metric, rows: int, width: int, item_bytes: int, batch: int, k: int
+) -> tuple[float, float]:
+    """Return `direct_work` for each way to go. It is infinite where queries cannot go abreast."""
+    in_bytes, size = item_bytes == 1, rows * width * item_bytes
+    fetch = size * (_FAR_BYTE if size > CACHED_BYTES else _CACHED_BYTE)
+    singly = fetch / min(batch, TOGETHER) + _SELECT_SINGLY(k)
+    decide = (_COSINE if metric.name == "cosine" else _DECIDE)[in_bytes](width)
+    if metric.name in ("cosine", "hamming") or width > MOST_COLUMNS:
+        return singly + rows * decide, math.inf
+    estimates = item_bytes == 4 and estimates_pay(rows, width, k)
+    singly += rows * _ESTIMATE(width) + k * decide if estimates else rows * decide
+    # Setting a group's queries side by side takes about as long as 30 rows do.
+    group = _GROUP + (rows + 30) * _AGAINST_A_GROUP(words_of(metric, width, in_bytes))
+    abreast = (_BLOCK + -(-batch // SHORT) * group) / batch + (fetch + rows * _CODE(width)) / min(
+        batch, _SHARING
+    )
+    select = selection_work(rows, k) * math.sqrt(SHORT / min(batch, SHORT))
+    return singly, abreast + select + (0 if in_bytes else k * decide)
