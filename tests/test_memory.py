@@ -48,8 +48,6 @@ JOBS = {
     "Fortran order": lambda: (np.asfortranarray(random_bytes(20_000, 64) / 3), random_bytes(60, 64) / 3, {}),
     "big-endian": lambda: (random_bytes(20_000, 64).astype(">f4"), random_bytes(60, 64), {}),
     "wide rows": lambda: (random_bytes(150, 14_000), random_bytes(6, 14_000), {}),
-    "wide float64 rows": lambda: (random_bytes(300, 16_000) / 3, random_bytes(100, 16_000) / 3, {}),
-    "wide rows, cosine": lambda: (random_bytes(139, 50_000), random_bytes(11, 50_000), {"metric": "cosine"}),
     "large k": lambda: (random_bytes(9_000, 8), random_bytes(150, 8), {"k": 2_000}),
     "every row ties": lambda: (np.eye(1_100, dtype=np.float32), np.zeros((20, 1_100)), {}),
     "every row is equal": lambda: (np.ones((40_000, 16)), random_bytes(100, 16), {}),
@@ -77,6 +75,13 @@ def test_classify_never_holds_all_the_neighbours(engine, classes):
 def test_searching_a_built_index(numpy_knn):
     index, queries = numpy_knn.index(random_bytes(40_000, 32), memory_limit="2MiB"), random_bytes(200, 32)
     assert working_memory(lambda: index.search(queries, 5)) <= 2 * MEBIBYTE
+
+
+@pytest.mark.parametrize(("columns", "metric"), [(16_000, "euclidean"), (25_000, "cosine")])
+def test_kernels_on_very_wide_rows(columns, metric):
+    X, queries = random_bytes(300, columns) / 3, random_bytes(40, columns) / 3
+    options = {"metric": metric, "engine": "compiled", "memory_limit": "2MiB"}
+    assert working_memory(lambda: kx.kneighbors(X, queries, **options)) <= 2 * MEBIBYTE
 
 
 def test_a_radius_search_does_not_keep_its_index_alive(engine):

@@ -154,6 +154,40 @@ def test_a_forked_child_can_search(run_python, engine):
     assert run_python(code) == "[0, 0, 0, 0]"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize(
+    "paused", ["numba.core.caching.Cache.load_overload", "knn_xp.search.survey._spread_sample"]
+)
+def test_a_child_forked_while_a_thread_loads_kernels_or_plans_can_search(run_python, paused):
+    code = f"""
+        import os, pkgutil, signal, threading, time
+        from unittest import mock
+        import numpy as np
+        import knn_xp as kx
+
+        X = np.random.default_rng(0).standard_normal((3000, 50), np.float32)
+        original, entered = pkgutil.resolve_name({paused!r}), threading.Event()
+
+        def pausing(*values):
+            if not entered.is_set():
+                entered.set()
+                time.sleep(0.5)
+            return original(*values)
+
+        def search():
+            return kx.kneighbors(X, X, engine="compiled").indices[:, 0]
+
+        mock.patch({paused!r}, pausing).start()
+        threading.Thread(target=search).start()
+        entered.wait()
+        if not (child := os.fork()):
+            signal.alarm(120)
+            os._exit(0 if (search() == np.arange(len(X))).all() else 1)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(code) == "0"
+
+
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.usefixtures("three_blas_threads")
 @pytest.mark.parametrize("metric", ["euclidean", "chebyshev"])

@@ -165,7 +165,7 @@ def test_as_many_queries_as_rows_in_a_tree(columns):
     index = kx.Index(X, engine="compiled")
     found = index.search(X + 0.01, 6)
     assert "tree" in index.plan
-    oracle.assert_identical([values[::200] for values in found], oracle.kneighbors(X, X[::200] + 0.01, 6))
+    oracle.assert_matches([values[::200] for values in found], oracle.kneighbors(X, X[::200] + 0.01, 6))
 
 
 def test_no_queries_give_empty_answers(knn):

@@ -1,11 +1,13 @@
 """How kernels are compiled, and what the processor that they are compiled for can do."""
 
+import os
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
@@ -31,6 +33,14 @@ _HERE = Path(__file__).parent
 _SHARED = ("metrics.py", "search/embedding.py", "search/select.py")
 _FILES = [*sorted(_HERE.glob("*.py")), *(_HERE.parents[1] / name for name in _SHARED)]
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES if path.exists()))
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread was loading a kernel would wait for that thread for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def kernel(function: Callable[..., Any]) -> Any:
