@@ -3,9 +3,10 @@
 from typing import Any
 
 from knn_xp.compat import Array
+from knn_xp.labels import decode_labels, encode_labels, gather
 from knn_xp.search.index import borrow
 from knn_xp.search.select import Neighbours
-from knn_xp.vote import Weights, check_rules, decode_labels, encode_labels, gather, vote_weights, winners
+from knn_xp.vote import Weights, check_rules, vote_weights, winners
 
 
 def classify(

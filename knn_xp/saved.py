@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from knn_xp.inputs import as_rows, check_finite
+from knn_xp.labels import check_sample_weight, check_targets, encode_labels, row_scales
 from knn_xp.metrics import get_metric
 from knn_xp.scaling import METHODS, Scaling
 from knn_xp.search.index import Index
-from knn_xp.vote import check_rules, check_sample_weight, check_targets, encode_labels, row_scales
+from knn_xp.vote import check_rules
 
 KINDS = ("classifier", "regressor", "radius_classifier", "radius_regressor", "neighbours", "transformer")
 

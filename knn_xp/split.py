@@ -8,7 +8,7 @@ import numpy as np
 from array_api_compat import is_array_api_obj
 
 from knn_xp.compat import move, place_of, take_rows
-from knn_xp.vote import host_labels
+from knn_xp.labels import host_labels
 
 
 def train_test_split(

@@ -7,19 +7,11 @@ import numpy as np
 
 from knn_xp.compat import Array, move, place_of, take_rows, to_host
 from knn_xp.inputs import as_rows, check_finite, check_k
+from knn_xp.labels import check_targets, encode_labels, gather
 from knn_xp.scaling import learn_scaling
 from knn_xp.search.index import borrow
 from knn_xp.search.select import Neighbours
-from knn_xp.vote import (
-    Weights,
-    check_rules,
-    check_targets,
-    encode_labels,
-    gather,
-    vote_weights,
-    weighted_mean,
-    winners,
-)
+from knn_xp.vote import Weights, check_rules, vote_weights, weighted_mean, winners
 
 
 class Selection(NamedTuple):

@@ -15,11 +15,12 @@ from knn_xp.io.columns import Columns
 from knn_xp.io.dataset import Dataset, Template
 from knn_xp.io.numbers import is_number
 from knn_xp.io.read import template_of
+from knn_xp.labels import encode_labels
 from knn_xp.metrics import get_metric
 from knn_xp.saved import SavedModel
 from knn_xp.scaling import learn_scaling
 from knn_xp.search.select import Neighbours
-from knn_xp.vote import encode_labels, probabilities, vote_weights, weighted_mean, winners
+from knn_xp.vote import probabilities, vote_weights, weighted_mean, winners
 
 # What is handled at once: values of the rows to scale, and cells of the answers, which end up as text.
 _MOST_SCALED_VALUES = 2**22

@@ -2,11 +2,11 @@
 
 import time
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from knn_xp.caching import cached_property
 from knn_xp.cli.console import progress
 from knn_xp.cli.results import Comparison, Residuals
 from knn_xp.cli.scoring import Answers, Hardware, Rules, Scorer, fit_model, targets_of

@@ -11,8 +11,9 @@ from array_api_compat import is_dask_array
 from knn_xp.compat import Array, Place, move, place_of, slices
 from knn_xp.distributed import blocks, tasks
 from knn_xp.inputs import as_queries, as_rows, check_k
+from knn_xp.labels import decode_labels, encode_labels
 from knn_xp.search.select import Neighbours
-from knn_xp.vote import Weights, check_rules, decode_labels, encode_labels
+from knn_xp.vote import Weights, check_rules
 
 # Answers merged by one task. More would hold more of them on one worker; fewer would need more tasks.
 _MERGED_AT_ONCE = 16

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.compat import Array, item_size, move, place_of, to_host
+from knn_xp.labels import encode_labels
 from knn_xp.resources import single_threaded_blas
 from knn_xp.search.index import Index
 from knn_xp.search.select import Neighbours, merge, renumber, without_self
-from knn_xp.vote import Weights, encode_labels, vote_weights, winners
+from knn_xp.vote import Weights, vote_weights, winners
 
 
 class Shard:

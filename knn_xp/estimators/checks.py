@@ -8,7 +8,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from knn_xp.compat import Array
 from knn_xp.inputs import as_array
-from knn_xp.vote import host_labels
+from knn_xp.labels import host_labels
 
 
 class InputError(ValueError, TypeError):

@@ -13,15 +13,8 @@ from knn_xp.estimators.base import can_grow
 from knn_xp.estimators.checks import check_comparable, check_discrete, check_label_table
 from knn_xp.estimators.supervised import Supervised
 from knn_xp.estimators.targets import ClassTargets
-from knn_xp.vote import (
-    check_present,
-    check_rules,
-    check_sample_weight,
-    decode_labels,
-    join_labels,
-    probabilities,
-    winners,
-)
+from knn_xp.labels import check_present, check_sample_weight, decode_labels, join_labels
+from knn_xp.vote import check_rules, probabilities, winners
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -15,8 +15,8 @@ from knn_xp.estimators.nearest import ByCount, VotingByCount
 from knn_xp.estimators.radius import ByRadius, VotingByRadius
 from knn_xp.estimators.regressing import Regressing
 from knn_xp.estimators.targets import ClassTargets
+from knn_xp.labels import join_labels
 from knn_xp.scaling import Scaling
-from knn_xp.vote import join_labels
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -12,7 +12,8 @@ from knn_xp.estimators.base import Base
 from knn_xp.estimators.classifying import Classifying
 from knn_xp.estimators.supervised import Supervised
 from knn_xp.estimators.targets import ClassTargets
-from knn_xp.io.model import SavedModel, read_model, write_model
+from knn_xp.io.model import read_model, write_model
+from knn_xp.saved import SavedModel
 
 _CLASSES: dict[str, type[Base]] = {
     "classifier": models.KNeighborsClassifier,

@@ -11,7 +11,8 @@ from knn_xp.compat import HOST, Array, Place
 from knn_xp.estimators.base import can_grow
 from knn_xp.estimators.supervised import Supervised
 from knn_xp.estimators.targets import Targets
-from knn_xp.vote import check_sample_weight, check_targets, weighted_mean
+from knn_xp.labels import check_sample_weight, check_targets
+from knn_xp.vote import weighted_mean
 
 
 class Regressing(RegressorMixin, Supervised):

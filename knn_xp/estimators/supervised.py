@@ -12,10 +12,11 @@ from knn_xp.estimators.base import Base
 from knn_xp.estimators.checks import check_items
 from knn_xp.estimators.targets import Output, Targets
 from knn_xp.estimators.training import Searcher
+from knn_xp.labels import check_sample_weight, gather
 from knn_xp.scaling import Scaling
 from knn_xp.search.index import Queries
 from knn_xp.search.select import Neighbours
-from knn_xp.vote import Weights, check_rules, check_sample_weight, gather, vote_weights
+from knn_xp.vote import Weights, check_rules, vote_weights
 
 # Turns an output's number, its neighbours' values and their votes into one answer for each query.
 Count: TypeAlias = Callable[[int, Array, Array], Array]

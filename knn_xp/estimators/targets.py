@@ -1,14 +1,14 @@
 """An estimator's labels or target numbers, and how much each training row's vote counts."""
 
 import copy
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from knn_xp.caching import cached_property
 from knn_xp.compat import HOST, Array, Place, move
 from knn_xp.estimators.checks import check_comparable
-from knn_xp.vote import Labels, encode_labels, host_labels, join_labels, row_scales
+from knn_xp.labels import Labels, encode_labels, host_labels, join_labels, row_scales
 
 
 class Output(NamedTuple):

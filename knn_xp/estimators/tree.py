@@ -1,11 +1,11 @@
 """scikit-learn's ball tree, for its metrics on few columns, where measuring every pair is far slower."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 from sklearn.neighbors import BallTree
 
+from knn_xp.caching import cached_property
 from knn_xp.compat import slices
 from knn_xp.estimators import ragged
 from knn_xp.estimators.matrix import MatrixIndex

@@ -177,7 +177,7 @@ class Options:
             fallback = self.with_fallbacks(following, finer, is_fallback=True)
             instead = min(1.5 * following.pair + following.row / self._job.queries, direct_pair)
         else:
-            fallback, instead = self.direct(), direct_pair
+            fallback, instead = self._engine.thinned(Plan(self._engine.direct), self._job.k), direct_pair
         # The survey may have overrated the screen, but not so as to give it up for one that it rated lower.
         allowance = max(instead / self._verify, 2 * option.survivors / self._rows)
         screen = self._engine.screened, option.code.name, option.embedding, option.guide, option.leaf_rows

@@ -1,12 +1,11 @@
 """Measure a sample of the training rows for the planner. Nothing here can affect an answer."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from knn_xp.caching import cached_property
 from knn_xp.compat import Array, move, place_of, take_rows, to_host
 from knn_xp.metrics import unit_rows
 from knn_xp.search.embedding import Embedding, contracted
@@ -16,19 +15,6 @@ from knn_xp.search.prepare import Training, require_finite
 _FEW_ROWS = 32
 _PROBES = 32
 SAMPLE_ROWS = 2048
-
-Value = TypeVar("Value")
-
-
-class _measured(Generic[Value]):
-    """A cached property. Python 3.11's own shares a lock between all surveys, which a forked child may find held."""
-
-    def __init__(self, measure: Callable[[Any], Value]) -> None:
-        self._measure = measure
-
-    def __get__(self, survey: Any, owner: type) -> Value:
-        value = survey.__dict__[self._measure.__name__] = self._measure(survey)
-        return value
 
 
 class Survey:
@@ -53,28 +39,29 @@ class Survey:
         require_finite(sample)
         return sample
 
-    @_measured
+    @cached_property
     def _few(self) -> np.ndarray:
         return self._sample(min(self._most, max(_FEW_ROWS, 256 // self._width)))
 
-    @_measured
+    @cached_property
     def _extremes(self) -> tuple[float, float]:
         return float(self._few.min()), float(self._few.max())
 
-    @_measured
+    @cached_property
     def holds_bytes(self) -> bool:
         low, high = self._extremes
         return low >= 0 and high <= 255 and (self._few.dtype.kind != "f" or bool((self._few % 1 == 0).all()))
 
-    @_measured
+    @cached_property
     def as_bits(self) -> Embedding | None:
         """The map to 0 and 1, if the rows seem to hold only two values."""
         low, high = self._extremes
-        if not 2.0**-900 < high - low < 2.0**900 or not ((self._few == low) | (self._few == high)).all():
+        few = self._few
+        if not 2.0**-900 < high - low < 2.0**900 or not ((few == few.min()) | (few == few.max())).all():
             return None
         return Embedding(np.full(self._width, low), 1 / (high - low), low=0.0, high=1.0)
 
-    @_measured
+    @cached_property
     def as_bytes(self) -> Embedding:
         """The map to 0..255 that suits most values."""
         if self.holds_bytes:
@@ -86,7 +73,7 @@ class Survey:
         centre = np.clip(self.embedding.centre - 127.5 / scale, -1e308, 1e308)
         return Embedding(centre, scale, low=0.0, high=255.0)
 
-    @_measured
+    @cached_property
     def embedding(self) -> Embedding:
         """The map that centres the rows and brings them near 1, unmoved by a few outliers."""
         if not self._unit and (bits := self.as_bits) is not None:
@@ -118,7 +105,7 @@ class Survey:
         """Roughly how many other copies a typical row has."""
         return self._repeats[1]
 
-    @_measured
+    @cached_property
     def _repeats(self) -> tuple[float, float]:
         # By the birthday effect, a sample this small shows rows that have more than a few copies.
         rows = self._sample(min(self._most, 2 * math.isqrt(self._count)))
@@ -129,7 +116,7 @@ class Survey:
         pairs = (size - once) * ((size - once) / (distinct - once) - 1)
         return distinct + once * (self._count / size - 1), pairs * self._count / size**2
 
-    @_measured
+    @cached_property
     def _points(self) -> np.ndarray:
         """The points of the probes, then those of a sample's distinct rows."""
         rows = self._sample(self._size)
@@ -140,7 +127,7 @@ class Survey:
         points = self.embedding.centred(rows[distinct])
         return points.astype(np.float32) if self._width > 16 else points
 
-    @_measured
+    @cached_property
     def _distances(self) -> np.ndarray:
         """Distances from a few sampled rows to the other sampled rows, nearest first."""
         return np.sort(_probe_distances(self._points), axis=1)
@@ -149,12 +136,12 @@ class Survey:
     def measurable(self) -> bool:
         return len(self._points) >= 2 * _PROBES
 
-    @_measured
+    @cached_property
     def contrast(self) -> float:
         """How much farther a typical row is than a near one. Near 1, nothing can be skipped."""
         return _median(self._distances[:, self._distances.shape[1] // 2] / self._distances[:, 0])
 
-    @_measured
+    @cached_property
     def dimension(self) -> float:
         """The power of the radius by which the number of rows within it grows."""
         # The logarithms of the first and fifth distances differ by (1 + 1/2 + 1/3 + 1/4) / dimension on average.

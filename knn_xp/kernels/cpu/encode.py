@@ -115,7 +115,7 @@ def _pack_bits(rows: Matrix, one: int, words: np.ndarray) -> bool:
         for word in range(words.shape[1]):
             given = load(rows.data, np.uint8, row * rows.width + word * LANES, rows.width - word * LANES)
             ones = nonzero(given)
-            strays, words[row, word] = strays | (given - ones * one), lanes_above(ones, 0)
+            strays, words[row, word] = strays | (ones & nonzero(given - one)), lanes_above(ones, 0)
     return not lanes_above(nonzero(strays), 0)
 
 
