@@ -87,10 +87,9 @@ def _unprojected(rows: np.ndarray, embedding: Embedding, form: Format, unsigned:
     words, terms = np.empty(count * form.words + LANES, np.int32), np.empty((count, QUERY_TERMS), np.float32)
     codes = Codes(words[:-LANES].reshape(count, form.words), terms)
     one = _bitmap_value(rows, embedding) if form.code == BITS else 0
-    if one and _pack_bits(as_matrix(rows), one, codes.words):
-        # Only the rounding of `scale` separates these codes from their points.
-        slack = 2.0**-21 * width if form.norm and one != 1 else 0.0
-        terms[:] = slack, slack, 1.0, 0.0, 0.0
+    # Only the rounding of `scale` separates a bitmap's codes from its points.
+    slack = 2.0**-21 * width if form.norm and one != 1 else 0.0
+    if one and _pack_bits(as_matrix(rows), one, slack, *codes):
         return codes
     points = np.empty((min(count, LANES, 1 + 4096 // width), -(-width // LANES) * LANES), np.float32)
     mapping = embedding.centre, embedding.scale, embedding.unit, embedding.low, embedding.high
@@ -108,10 +107,11 @@ def _bitmap_value(rows: np.ndarray, embedding: Embedding) -> int:
 
 
 @kernel
-def _pack_bits(rows: Matrix, one: int, words: np.ndarray) -> bool:
+def _pack_bits(rows: Matrix, one: int, slack: float, words: np.ndarray, terms: np.ndarray) -> bool:
     """Pack bytes that are all 0 or ``one``, as bitmaps are, and tell whether they were."""
     strays = splat(0, np.uint8)
-    for row in range(len(words)):
+    for row, own in enumerate(terms):
+        own[BELOW], own[ABOVE], own[STEP], own[OWN], own[TOTAL] = slack, slack, 1, 0, 0
         for word in range(words.shape[1]):
             given = load(rows.data, np.uint8, row * rows.width + word * LANES, rows.width - word * LANES)
             ones = nonzero(given)
