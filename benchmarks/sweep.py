@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import results
-from benchmarks.synthetic import KINDS, random_cell
+from benchmarks.synthetic import KINDS, LARGE_WORK, random_cell
 from benchmarks.tables import Results, duration, growth_table, mebibytes, ratio, sweep_summary
 from benchmarks.timing import OURS, race
 from benchmarks.workloads import Workload
@@ -44,12 +44,15 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cells", type=int, default=60, help="how many; 0 runs only the growth check")
     parser.add_argument("--cell", type=int, nargs="+", help="run only these cells, and store nothing")
+    parser.add_argument(
+        "--large", action="store_true", help="draw only large jobs, and skip the growth check"
+    )
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contestant (default 3)")
     arguments = parser.parse_args()
 
     cells = {}
     for number in arguments.cell or range(arguments.cells):
-        name, workload = random_cell(arguments.seed, number)
+        name, workload = random_cell(arguments.seed, number, arguments.large * LARGE_WORK)
         cells[name] = race(workload, arguments.repeats, effort=_ORACLE_EFFORT)
         _show(name, cells[name])
     if cells:
@@ -58,9 +61,9 @@ def main() -> None:
             "Each cell has a sample checked against an exact scan, and the rest against the other answers.\n"
         )
     runs = list(cells.values())
-    if not arguments.cell:
-        if cells:
-            results.save(f"sweep-seed-{arguments.seed}", cells)
+    if cells and not arguments.cell:
+        results.save(f"sweep-seed-{arguments.seed}" + "-large" * arguments.large, cells)
+    if not (arguments.cell or arguments.large):
         growth = _growth(arguments.seed, arguments.repeats)
         results.save("growth", growth)
         print(growth_table(growth))

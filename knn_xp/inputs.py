@@ -9,6 +9,7 @@ import numpy as np
 from array_api_compat import is_array_api_obj, is_dask_array, is_torch_array
 
 from knn_xp.compat import Array, namespace, place_of, slices
+from knn_xp.resources import run
 
 _CHECKED_AT_ONCE = 1 << 18
 
@@ -82,15 +83,23 @@ def _flatten(array: Array, rows: int, width: int) -> Array:
         return place.xp.reshape(array, (rows, width))
 
 
-def check_finite(rows: Array, name: str) -> None:
+def check_finite(rows: Array, name: str, threads: int = 1) -> None:
     """Raise a ValueError that names the first row holding NaN or infinity."""
     xp = namespace(rows)
     if rows.dtype.kind != "f" if xp is np else not xp.isdtype(rows.dtype, "real floating"):
         return
-    if xp is np and rows.size <= _CHECKED_AT_ONCE and rows.itemsize <= 8 and np.isfinite(rows).all():
-        return
-    with place_of(rows).current():
-        _check_blocks(rows, name)
+    if xp is not np or rows.itemsize > 8 or not _all_finite(rows, threads):
+        with place_of(rows).current():
+            _check_blocks(rows, name)
+
+
+def _all_finite(rows: np.ndarray, threads: int) -> bool:
+    if rows.size <= _CHECKED_AT_ONCE:
+        return bool(np.isfinite(rows).all())
+    verdicts: list[np.bool_] = []
+    blocks = slices(len(rows), _CHECKED_AT_ONCE // rows.shape[1])
+    run(lambda block: verdicts.append(np.isfinite(rows[block]).all()), blocks, threads)
+    return all(verdicts)
 
 
 def _check_blocks(rows: Array, name: str) -> None:

@@ -18,7 +18,7 @@ from knn_xp.search import driver
 from knn_xp.search.driver import Request
 from knn_xp.search.plan import NotFinite, Plan, Setting
 from knn_xp.search.planner import Planner
-from knn_xp.search.prepare import Training, narrowed, require_finite
+from knn_xp.search.prepare import Training, narrowed
 from knn_xp.search.radius import Within, search_within
 from knn_xp.search.select import Neighbours
 from knn_xp.search.shortage import place_to_keep, search_on_gpu
@@ -26,8 +26,7 @@ from knn_xp.search.small import search_small
 
 # Multiply-adds below which a search is over before BLAS could be limited.
 _SMALL_JOB = 1 << 26
-# Values that are still in the cache when they are checked.
-_COPIED_AT_ONCE = 1 << 18
+_COPIED_AT_ONCE = 1 << 20
 
 
 class Queries(NamedTuple):
@@ -197,7 +196,7 @@ class Index:
         place = backend.accept(rows, "queries")
         if backend.work is HOST:
             rows = move(rows, HOST)
-        check_finite(rows, "queries")
+        check_finite(rows, "queries", self._setting.resources.threads)
         return Queries(rows, place, lone, are_training_rows=False)
 
     def map_neighbours(
@@ -273,20 +272,12 @@ def _private_copy(given: Array, place: Place, setting: Setting) -> Array:
     xp = namespace(rows)
     if math.prod(rows.shape) > 1 << 16 and (narrow := narrowed(rows, setting.resources)) is not rows:
         return narrow
+    check_finite(rows, "X", setting.resources.threads)
     if xp is not np:
-        check_finite(rows, "X")
         return xp.asarray(rows, copy=True)
     copy = np.empty(rows.shape, rows.dtype.newbyteorder("="))
-
-    def fill(block: slice) -> None:
-        copy[block] = rows[block]
-        require_finite(copy[block])
-
-    try:
-        run(fill, slices(len(rows), _COPIED_AT_ONCE // rows.shape[1]), setting.resources.threads)
-    except NotFinite:
-        check_finite(rows, "X")
-        raise
+    blocks = slices(len(rows), _COPIED_AT_ONCE // rows.shape[1])
+    run(lambda block: np.copyto(copy[block], rows[block]), blocks, setting.resources.threads)
     return copy
 
 
