@@ -111,7 +111,7 @@ def _check_blocks(rows: Array, name: str) -> None:
             with np.errstate(over="ignore"):
                 values = values.astype(np.float64)
         finite = xp.isfinite(values)
-        if not (finite.all() if xp is np else xp.all(finite)):
+        if not xp.all(finite):
             row, column = (int(position[0]) for position in xp.nonzero(~finite))
             raise ValueError(
                 f"{name} contains NaN or infinity, first in row {block.start + row}, column {column}. "

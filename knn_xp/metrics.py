@@ -97,8 +97,6 @@ _PLAIN = {
 
 def get_metric(name: Any, p: float | None = None) -> Metric:
     """Return the metric called ``name``. ``p`` is the order of ``"minkowski"``, 2 by default."""
-    if p is None and type(name) is str and name in _PLAIN:
-        return _PLAIN[name]
     known = _ALIASES.get(name.lower(), name.lower()) if isinstance(name, str) else None
     if known not in NAMES:
         raise ValueError(f"metric must be one of {', '.join(map(repr, NAMES))}, but is {name!r}.")

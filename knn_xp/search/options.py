@@ -54,7 +54,7 @@ class Options:
         self._narrow = stored > 1 and width >= 32 and job.queries * job.k > rows / 2 and survey.holds_bytes
         self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored)
         self.surveyed = sampled >= 96
-        self._training, self._all_rows, self._rows = training, rows, rows
+        self._training, self._rows = training, rows
         # Only a search that takes far longer can repay the look for repeated rows.
         looking = 5e4 + 20 * math.sqrt(rows) * engine.thin_row(width)
         kept = job.k if engine.distinct is None else 1
@@ -66,12 +66,16 @@ class Options:
                 self._rows, self._job = thinned, job._replace(k=min(job.k, thinned))
         self._guide: Embedding | None = None
 
+    @property
+    def _thinned(self) -> bool:
+        return bool(self._rows < self._training.rows.shape[0])
+
     def cost(self, option: Option) -> float:
         query = option.query + self._rows * option.pair + option.survivors * self._verify
         return self._rows * option.row + self._job.queries * query
 
     def direct_cost(self) -> float:
-        rows = self._rows if self._engine.distinct else self._all_rows
+        rows = self._rows if self._engine.distinct else self._training.rows.shape[0]
         job = self._job
         return job.queries * self._engine.direct_work(
             self._metric, rows, self._width, self._stored, job.batch, job.k
@@ -79,7 +83,7 @@ class Options:
 
     def direct(self) -> Plan:
         plan, training = Plan(self._engine.direct), self._training
-        thin = self._rows < self._all_rows or self._engine.worth_thinning(
+        thin = self._thinned or self._engine.worth_thinning(
             training.rows, self.direct_cost(), training.setting.resources.for_batch
         )
         return self._engine.thinned(plan, self._job.k) if thin else plan
@@ -183,4 +187,4 @@ class Options:
         screen = self._engine.screened, option.code.name, option.embedding, option.guide, option.leaf_rows
         plan = Plan(*screen, narrow=self._narrow, allowance=allowance, fallback=fallback)
         # Repeated rows that the survey missed are one reason for a screen to fail.
-        return self._engine.thinned(plan, self._job.k) if is_fallback or self._rows < self._all_rows else plan
+        return self._engine.thinned(plan, self._job.k) if is_fallback or self._thinned else plan
