@@ -26,10 +26,12 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, metavar="NAME", help=", ".join(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contestant (default 3)")
     parser.add_argument("--no-peers", action="store_true", help="time knn_xp alone, and store nothing")
-    parser.add_argument("--backends", action="store_true", help="compare array libraries and GPUs instead")
+    parser.add_argument(
+        "--backends", nargs="?", const="all", choices=["all", "gpu"], help="compare array libraries instead"
+    )
     arguments = parser.parse_args()
     if arguments.backends:
-        return backends.main(arguments.only, arguments.repeats)
+        return backends.main(arguments.only, arguments.repeats, arguments.backends == "gpu")
 
     finished, skipped = {}, []
     for name in arguments.only or WORKLOADS:

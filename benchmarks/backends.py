@@ -95,12 +95,12 @@ def devices() -> Iterator[Device]:
             yield Device(f"jax {platform}", put, jax.block_until_ready, _unmeasured, platform == "gpu")
 
 
-def _ours(X: Any, **options: Any) -> Search:
+def ours(X: Any, **options: Any) -> Search:
     index = kx.Index(X, **options)
     return lambda queries, k: index.search(queries, k).indices
 
 
-def _torch_topk(X: Any, dtype: str) -> Search:
+def torch_topk(X: Any, dtype: str) -> Search:
     import torch
 
     # Half precision overflows on the squares of pixels, so whole numbers are brought near 1.
@@ -146,62 +146,78 @@ def _flashlib(X: Any, dtype: str) -> Search:
     return lambda queries, k: flash_knn(queries.to(rows.dtype), rows, k, return_distances=False)
 
 
-def _contestants(device: Device, workload: Workload) -> Iterator[tuple[str, Build]]:
-    ours = functools.partial(_ours, expected_queries=len(workload.searched))
-    for engine in ("portable", "compiled"):
-        yield f"{OURS}, {engine}", functools.partial(ours, engine=engine)
-        if device.name == "numpy" and gpu_count():
-            yield (
-                f"{OURS}, {engine}, through device='cuda'",
-                functools.partial(ours, engine=engine, device="cuda"),
-            )
+def _contestants(device: Device, workload: Workload, only_gpu: bool) -> Iterator[tuple[str, Build]]:
+    indexed = functools.partial(ours, expected_queries=len(workload.searched))
+    if device.name == "numpy" and gpu_count():
+        yield f"{OURS}, device='cuda'", functools.partial(indexed, device="cuda")
+    if device.is_gpu or device.name == "numpy" or not only_gpu:
+        yield f"{OURS}, compiled", functools.partial(indexed, engine="compiled")
+    if only_gpu and not device.is_gpu:
+        return
+    # JAX's portable engine does all but its products on one thread of the host.
+    if not (only_gpu and device.name.startswith("jax")):
+        yield f"{OURS}, portable", functools.partial(indexed, engine="portable")
     if device.name == "cupy":
         yield "matmul + argpartition", _cupy_argpartition
     if device.name.startswith("torch"):
         for dtype in ("float32", "float16") if device.is_gpu else ("float32",):
-            yield f"matmul + topk, {dtype}", functools.partial(_torch_topk, dtype=dtype)
+            yield f"matmul + topk, {dtype}", functools.partial(torch_topk, dtype=dtype)
     if device.name == "torch cuda" and importlib.util.find_spec("flashlib"):
         for dtype in ("float32", "bfloat16"):
             yield f"FlashLib, {dtype}", functools.partial(_flashlib, dtype=dtype)
 
 
-def _timed(function: Callable[[], Any], device: Device) -> tuple[Any, float]:
-    start = time.perf_counter()
-    result = function()
-    device.wait(result)
-    return result, time.perf_counter() - start
+def _times(function: Callable[[], Any], device: Device, repeats: int) -> list[float]:
+    """Time ``repeats`` calls, or five times as many if they are quick."""
+    times: list[float] = []
+    while len(times) < repeats or (len(times) < 5 * repeats and sum(times) < 0.2):
+        start = time.perf_counter()
+        device.wait(function())
+        times.append(time.perf_counter() - start)
+    return times
 
 
-def _measure(
+def measure(
     device: Device, build: Build, workload: Workload, repeats: int
 ) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return a contestant's answer, and its times and peak memory."""
     X, queries = device.put(workload.X), device.put(workload.searched)
     # The first build and search compile whatever they need.
     answer = to_host(build(X)(queries, workload.k))
-    search, build_seconds = _timed(functools.partial(build, X), device)
-    run = functools.partial(search, queries, workload.k)
-    peak = device.peak(run)
-    runs = [_timed(run, device)[1] for _ in range(repeats * (5 if device.is_gpu else 1))]
-    return answer, {
-        "seconds": statistics.median(runs),
-        "runs": runs,
-        "build": build_seconds,
-        "peak_bytes": peak,
-    }
+    builds = _times(functools.partial(build, X), device, repeats)
+    run = functools.partial(build(X), queries, workload.k)
+    peak, runs = device.peak(run), _times(run, device, repeats)
+    times = {"seconds": statistics.median(runs), "runs": runs, "build": statistics.median(builds)}
+    return answer, times | {"peak_bytes": peak}
 
 
-def compare(workload: Workload, repeats: int) -> dict[str, Any]:
+def _labels_out(workload: Workload, repeats: int) -> dict[str, Any]:
+    """Time a fitted classifier on CuPy, and count the labels that differ from those found on the CPU."""
+    device = next(device for device in devices() if device.name == "cupy")
+    y = np.arange(len(workload.X)) * 10 // len(workload.X)
+
+    def build(X: Any) -> Search:
+        model = kx.KNeighborsClassifier(workload.k).fit(X, device.put(y))
+        return lambda queries, k: model.predict(queries)
+
+    labels, entry = measure(device, build, workload, repeats)
+    return entry | {"wrong": int((labels != kx.classify(workload.X, y, workload.searched, workload.k)).sum())}
+
+
+def compare(workload: Workload, repeats: int, only_gpu: bool) -> dict[str, Any]:
     """Return every contestant's times, peak memory and wrong queries."""
     measured = {
-        f"{device.name}: {name}": _measure(device, build, workload, repeats)
+        f"{device.name}: {name}": measure(device, build, workload, repeats)
         for device in devices()
-        for name, build in _contestants(device, workload)
+        for name, build in _contestants(device, workload, only_gpu)
     }
     wrong, checked = count_wrong(workload, [answer for answer, _ in measured.values()], effort=4e9)
     entries = {
         name: entry | {"wrong": count}
         for (name, (_, entry)), count in zip(measured.items(), wrong, strict=True)
     }
+    if gpu_count():
+        entries[f"cupy: {OURS}, labels from predict"] = _labels_out(workload, repeats)
     return {"workload": str(workload), "checked": checked, "contestants": entries}
 
 
@@ -220,21 +236,23 @@ _WORKLOADS = {name: WORKLOADS[name] for name in ("fashion", "fashion-float32", "
 _WORKLOADS |= {"digit-batch": _digit_batch, "gaussian": _gaussian}
 
 
-def _card() -> str | None:
+def card() -> str | None:
     if not gpu_count():
         return None
     cuda = importlib.import_module("cupy").cuda
     return cuda.runtime.getDeviceProperties(cuda.Device().id)["name"].decode()
 
 
-def main(only: list[str] | None, repeats: int) -> None:
+def main(only: list[str] | None, repeats: int, only_gpu: bool) -> None:
     if unknown := set(only or ()) - _WORKLOADS.keys():
         raise SystemExit(f"--backends has no workload {unknown.pop()}; it has {', '.join(_WORKLOADS)}.")
-    card, ours_wrong = _card(), 0
-    print(f"GPU: {card or 'none'}\n")
+    gpu, ours_wrong = card(), 0
+    if only_gpu and gpu is None:
+        raise SystemExit("CuPy finds no GPU.")
+    print(f"GPU: {gpu or 'none'}\n")
     for name in only or _WORKLOADS:
         try:
-            result = compare(_WORKLOADS[name](), repeats) | {"gpu": card}
+            result = compare(_WORKLOADS[name](), repeats, only_gpu) | {"gpu": gpu}
         except datasets.MissingData:
             print(f"Skipped {name}, which needs the data sets in KNN_XP_DATA.\n")
             continue

@@ -49,12 +49,14 @@ KINDS: dict[str, Callable[[Random, int, int], np.ndarray]] = {
 }
 
 
-def random_cell(seed: int, number: int, least_work: float = 0) -> tuple[str, Workload]:
+def random_cell(
+    seed: int, number: int, least_work: float = 0, most_work: float = _MOST_WORK
+) -> tuple[str, Workload]:
     """Return a name and a workload that depend only on the arguments."""
     rng = np.random.default_rng([seed, number])
     kind, dtype = str(rng.choice(list(KINDS))), str(rng.choice(["uint8", "float32", "float64"]))
     style = rng.choice(["alike", "unlike", "leave-one-out"], p=[0.7, 0.15, 0.15])
-    rows, columns, queries, k = _random_shape(rng, style == "leave-one-out", least_work)
+    rows, columns, queries, k = _random_shape(rng, style == "leave-one-out", least_work, most_work)
     values = KINDS[kind](rng, rows + queries, columns)
     if style == "unlike":
         values[rows:] = values[:rows].std() * (0.5 + 1.5 * _gaussian(rng, queries, columns))
@@ -63,14 +65,16 @@ def random_cell(seed: int, number: int, least_work: float = 0) -> tuple[str, Wor
     return f"cell {number} ({kind})", Workload(values[:rows], values[rows:] if queries else None, k)
 
 
-def _random_shape(rng: Random, leave_one_out: bool, least_work: float) -> tuple[int, int, int, int]:
+def _random_shape(
+    rng: Random, leave_one_out: bool, least_work: float, most_work: float
+) -> tuple[int, int, int, int]:
     """Draw rows, columns, queries (0 to leave one out) and k, until the job is within the caps."""
     while True:
         rows, columns = _log_uniform(rng, 100, 1_000_000), _log_uniform(rng, 2, 4096)
         queries = rows if leave_one_out else _log_uniform(rng, 1, 100_000)
         k = _log_uniform(rng, 1, min(1000, rows - 1))
         if (
-            least_work <= rows * queries * (columns + 48) <= _MOST_WORK
+            least_work <= rows * queries * (columns + 48) <= most_work
             and (rows + queries) * columns <= _MOST_VALUES
             and queries * k <= _MOST_ANSWERS
         ):

@@ -13,6 +13,9 @@ from array_api_compat import array_namespace, device, is_cupy_array, is_jax_arra
 Array: TypeAlias = Any
 
 _NO_CONTEXT = contextlib.nullcontext()
+_NAMESPACES: dict[type, Any] = {}
+# CUBLAS_TF32_TENSOR_OP_MATH
+_TF32_MATH = 3
 
 
 class Place(NamedTuple):
@@ -67,7 +70,10 @@ HOST = Place(np, "cpu")
 
 def namespace(array: Array) -> Any:
     # NumPy 2 follows the standard itself, and skipping the wrappers matters on small jobs.
-    return np if isinstance(array, np.ndarray | np.generic) else array_namespace(array)
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    # Asking takes as long as launching a kernel.
+    return _NAMESPACES.get(type(array)) or _NAMESPACES.setdefault(type(array), array_namespace(array))
 
 
 def place_of(array: Array) -> Place:
@@ -106,7 +112,7 @@ def move(array: Array, place: Place) -> Array:
         moved = to_device(array, place.device)
         place.synchronise()
         return moved
-    if source.gpu is not None and place.gpu is not None and place.library != "jax":
+    if source.gpu is not None and place.gpu is not None and "cupy" in (source.library, place.library):
         return move(_shared(array, place.xp), place)
     host = to_host(array)
     dtype = host.dtype.newbyteorder("=")
@@ -121,7 +127,7 @@ def move(array: Array, place: Place) -> Array:
 
 
 def _shared(array: Array, xp: Any) -> Array:
-    """Return ``xp``'s view of another library's CUDA array. One of the two libraries is CuPy."""
+    """Return ``xp``'s view of another library's CUDA array, in a type that it has. One of the two is CuPy."""
     import cupy
 
     source = place_of(array)
@@ -129,7 +135,10 @@ def _shared(array: Array, xp: Any) -> Array:
     if source.xp.isdtype(array.dtype, "real floating") and item_size(array) < 4:
         array = source.xp.astype(array, source.xp.float32)
     with cupy.cuda.Device(source.gpu):
-        return xp.from_dlpack(array)
+        # JAX takes only compact arrays.
+        return xp.from_dlpack(
+            cupy.ascontiguousarray(array).reshape(array.shape) if is_cupy_array(array) else array
+        )
 
 
 def as_float64(values: Array, *, copy: bool = False) -> Array:
@@ -213,6 +222,13 @@ def true_cells(mask: Array) -> tuple[Array, Array]:
     return cells // mask.shape[1], cells % mask.shape[1]
 
 
+def where_true(mask: Array, *vectors: Array) -> tuple[Array, ...]:
+    """Return each of ``vectors[mask]``. A device is waited for once, not once for each."""
+    xp = namespace(mask)
+    (chosen,) = xp.nonzero(mask)
+    return tuple(xp.take(vector, chosen) for vector in vectors)
+
+
 def tally(slots: Array, weights: Array, count: int) -> Array:
     """Sum each row's ``weights`` into ``count`` slots, from the first column to the last on every backend."""
     place = place_of(slots)
@@ -259,6 +275,22 @@ def matmul(left: Array, right: Array) -> Array:
         with torch.autocast(left.device.type, enabled=False):
             return left @ right
     return left @ right
+
+
+def coarse_matmul(left: Array, right: Array) -> Array:
+    """Multiply matrices that lose nothing by being rounded to TF32, which lets CuPy use tensor cores."""
+    if not is_cupy_array(left):
+        return matmul(left, right)
+    import cupy
+
+    # Each thread has a handle of its own, so no other work sees the change.
+    cublas, handle = cupy.cuda.cublas, cupy.cuda.get_cublas_handle()
+    mode = cublas.getMathMode(handle)
+    cublas.setMathMode(handle, _TF32_MATH)
+    try:
+        return left @ right
+    finally:
+        cublas.setMathMode(handle, mode)
 
 
 def _indexes_like_numpy(array: Array) -> bool:

@@ -108,7 +108,7 @@ def _gpu_for(home: Place, engine: str, device: str | None) -> Place | None:
     named = str(device).partition(":")[2]
     number = int(named) if named else home.gpu
     # The kernels are CuPy's, which can view the CUDA arrays of other libraries.
-    if home.gpu is None or (engine == "compiled" and gpu_count()):
+    if home.gpu is None or (engine != "portable" and gpu_count()):
         return _cupy_gpu(number, str(device))
     if number == home.gpu:
         return None

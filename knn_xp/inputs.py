@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_array_api_obj, is_dask_array, is_torch_array
+from array_api_compat import is_array_api_obj, is_cupy_array, is_dask_array, is_torch_array
 
 from knn_xp.compat import Array, namespace, place_of, slices
 from knn_xp.resources import run
@@ -88,8 +88,11 @@ def check_finite(rows: Array, name: str, threads: int = 1) -> None:
     xp = namespace(rows)
     if rows.dtype.kind != "f" if xp is np else not xp.isdtype(rows.dtype, "real floating"):
         return
-    if xp is not np or rows.itemsize > 8 or not _all_finite(rows, threads):
-        with place_of(rows).current():
+    if xp is np and rows.itemsize <= 8 and _all_finite(rows, threads):
+        return
+    with place_of(rows).current():
+        # A sum is one pass with no temporary. It is finite only if every value is, though it may also overflow.
+        if not (is_cupy_array(rows) and rows.flags.forc and math.isfinite(rows.sum())):
             _check_blocks(rows, name)
 
 

@@ -21,7 +21,7 @@ Task = TypeVar("Task")
 _HOST_MEMORY = 256 << 20
 _LEAST_MEMORY_A_THREAD = 2 << 20
 # Enough to fill any GPU, and it keeps every array of a tile below 2**31 elements.
-_LARGEST_TILE = 2 << 30
+_LARGEST_TILE = 4 << 30
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -29,11 +29,12 @@ class Resources(NamedTuple):
     """Threads, and bytes of working memory.
 
     Half the memory is for prepared training rows, a quarter for the threads' tiles and a quarter for a
-    batch of queries.
+    batch of queries. ``host_threads`` check and copy host arrays, wherever the search itself runs.
     """
 
     threads: int
     memory: int
+    host_threads: int
 
     @property
     def for_rows(self) -> int:
@@ -53,7 +54,7 @@ def choose_resources(place: Place, n_jobs: int | None, memory_limit: int | str |
     memory = _default_memory(place) if memory_limit is None else parse_bytes(memory_limit)
     threads = min(thread_count(n_jobs), max(1, memory // _LEAST_MEMORY_A_THREAD))
     # Other libraries spread each operation over their own threads or device.
-    return Resources(threads if place.xp is np else 1, memory)
+    return Resources(threads if place.xp is np else 1, memory, threads)
 
 
 def _default_memory(place: Place) -> int:

@@ -63,7 +63,7 @@ class RandomPlanner:
         # An allowance below zero gives up at the first row verified, and others part of the way through.
         allowance = pick(rng, [-1e9, 0.0, 0.01]) if rng.random() < 0.2 else None
         plan = Plan(
-            engine.screened,
+            code.screen or engine.screened,
             code.name,
             embedding,
             guide,
@@ -113,7 +113,7 @@ def watch(index, tiling=None):
             "rows in parts": tiling
             and tiling[1] > 1
             and engine == "compiled"
-            and not (has_tree or plan.distinct),
+            and not (has_tree or plan.distinct or training.setting.backend.on_gpu),
         }
         paths.update(f"{engine}: {name}" for name, happened in taken.items() if happened)
         fallbacks.add(plan.fallback)

@@ -15,8 +15,10 @@ import pytest
 
 import knn_xp as kx
 import knn_xp.kernels.cpu.direct  # Once loaded, kernels serve engine="auto", so a replay takes the same path.
+from knn_xp.dispatch import gpu_count
 from tests import oracle
 from tests.conftest import Backend, Searcher
+from tests.gpu import standin
 from tests.hostile import DTYPES, hostile, pick
 from tests.plans import force_plan, watch
 
@@ -62,13 +64,13 @@ def _dtypes(xp):
     return [dtype for dtype in DTYPES if dtype not in unheld + ["float16"] * (xp.library == "strict")]
 
 
-def run_case(seed, number, notes):
+def run_case(seed, number, notes, backends):
     """Check one search, and return each path that it took with whether the plan was forced.
 
     ``notes`` gets a description of the case, for the report of a failure.
     """
     rng = np.random.default_rng([seed, number])
-    knn = Searcher(_backend(pick(rng, BACKENDS)), pick(rng, ["portable", "compiled", "compiled"]))
+    knn = Searcher(_backend(pick(rng, backends)), pick(rng, ["portable", "compiled", "compiled"]))
     rows, width, count = _shape(rng)
     X, queries, story = hostile(rng, rows, width, count, _dtypes(knn.xp))
     if knn.xp.exact and rows > 1 and rows * rows * (width + 4) < 150_000 and rng.random() < 0.4:
@@ -141,16 +143,17 @@ def _check_up_to_rounding(found, expected, nearest):
     np.testing.assert_allclose(found.distances, nearest, 1e-12, 1e-320)
 
 
-def stress(seed, numbers):
+def stress(seed, numbers, backends=BACKENDS):
     """Run some cases. Return how many took each path, and a report for each that failed."""
     reached, failures = Counter(), []
     for number in numbers:
         notes = []
         try:
             with warnings.catch_warnings(action="error"):
-                reached.update(run_case(seed, number, notes))
+                reached.update(run_case(seed, number, notes, backends))
         except (Exception, pytest.fail.Exception):
             replay = f"python -m tests.stress --seed {seed} --first {number} --cases 1"
+            replay += " --cupy" * (backends is not BACKENDS)
             failures.append(f"{traceback.format_exc(limit=-3)}{'; '.join(notes)}\nReplay with: {replay}\n")
             print(failures[-1], file=sys.stderr, flush=True)
     return reached, failures
@@ -161,8 +164,12 @@ def main():
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
+    parser.add_argument("--cupy", action="store_true", help="use CuPy, or without a GPU its stand-in")
     given = parser.parse_args()
-    reached, failures = stress(given.seed, range(given.first, given.first + given.cases))
+    if given.cupy and not gpu_count():
+        standin.install()
+    numbers = range(given.first, given.first + given.cases)
+    reached, failures = stress(given.seed, numbers, ["cupy"] if given.cupy else BACKENDS)
     print("  forced   chosen  path")
     for path in sorted({path for path, _ in reached}):
         print(f"{reached[path, True]:8,} {reached[path, False]:8,}  {path}")

@@ -5,17 +5,17 @@ import math
 import threading
 from typing import NamedTuple, cast
 
-import numpy as np
-
 from knn_xp.compat import HOST, Array, Place, item_size, move, place_of, put_rows, slices, take_rows
-from knn_xp.gpu import uploads
 from knn_xp.resources import run
 from knn_xp.search.plan import NotPruning, Plan, Screen, Setting
 from knn_xp.search.prepare import Chunk, Training
 from knn_xp.search.select import Neighbours, merge, renumber, without_self
+from knn_xp.uploads import fetch, uploads
 
 # Queries that are too few to be worth arranging.
 _FEW = 64
+# Host queries go to a GPU at most this many bytes at a time, so that searching overlaps copying.
+_STREAMED_BYTES = 128 << 20
 
 
 class Request(NamedTuple):
@@ -45,10 +45,12 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
     """Return each query's ``k`` nearest rows."""
     work, count, k = training.setting.backend.work, request.queries.shape[0], request.searched
     # A job that has nothing to share out or to merge is often over in microseconds.
-    simple = work is HOST and count > 0 and (count <= _FEW or plan.guide is None)
+    simple = 0 < count <= _most_at_once(request, training.setting) and (count <= _FEW or plan.guide is None)
     while simple and (chunk := training.whole(plan, k)) and chunk.screen.tiling(count, k) == (count, 1):
         try:
-            found = chunk.screen.nearest(request.queries, k, np.full(count, request.radius), (0, 1))
+            queries = fetch(request.queries, work, training.setting.resources.host_threads)
+            radii = work.xp.full(count, request.radius, dtype=work.xp.float64, device=work.device)
+            found = chunk.screen.nearest(queries, k, radii, (0, 1))
             return _numbered(found, chunk, request, slice(0, count))
         except NotPruning:
             plan, chunk = cast(Plan, plan.fallback), None
@@ -84,12 +86,9 @@ def _search_chunk(chunk: Chunk, job: _Job, batch: Array | slice) -> list[Array |
     found: list[dict[int, Neighbours]] = [{} for _ in blocks]
     unfinished = dict(enumerate(blocks))
     # A GPU takes its blocks one at a time and in order, so the next can be on its way.
-    streamed = (
-        job.setting.backend.on_gpu and place_of(job.request.queries) is HOST and isinstance(batch, slice)
-    )
-    arriving = (
-        uploads(job.request.queries, blocks, job.setting.backend.work) if streamed and blocks[1:] else None
-    )
+    streamed = _is_streamed(job.request, job.setting) and isinstance(batch, slice) and len(blocks) > 1
+    work, threads = job.setting.backend.work, job.setting.resources.host_threads
+    arriving = uploads(job.request.queries, blocks, work, threads) if streamed else None
 
     def visit(task: tuple[int, int]) -> None:
         number, part = task
@@ -145,14 +144,25 @@ def _blocks(screen: Screen, job: _Job, batch: Array | slice) -> tuple[list[Array
         queries = take_rows(job.request.queries, batch) if isinstance(batch, slice) else _queries(job, batch)
         if (order := screen.arrange(queries)) is not None:
             batch = take_rows(_numbers(job.setting.backend.work, batch), order)
-    return _split(batch, size), parts
+    return _split(batch, min(size, _most_at_once(job.request, job.setting))), parts
+
+
+def _is_streamed(request: Request, setting: Setting) -> bool:
+    return setting.backend.on_gpu and place_of(request.queries) is HOST
+
+
+def _most_at_once(request: Request, setting: Setting) -> int:
+    count, width = request.queries.shape
+    streamed = _is_streamed(request, setting)
+    return int(max(1, _STREAMED_BYTES // (width * request.queries.itemsize)) if streamed else count)
 
 
 def _queries(job: _Job, members: Array | slice) -> Array:
     """Fetch some queries to where the work is. The rest stay where the caller has them."""
     if not isinstance(members, slice):
         members = move(members, place_of(job.request.queries))
-    return move(take_rows(job.request.queries, members), job.setting.backend.work)
+    backend, resources = job.setting.backend, job.setting.resources
+    return fetch(take_rows(job.request.queries, members), backend.work, resources.host_threads)
 
 
 def _count(members: Array | slice) -> int:

@@ -42,12 +42,16 @@ class Trees(NamedTuple):
 
 
 class Code(NamedTuple):
-    """A number format that a screen can compare: its cost a pair, steps either side of zero, and bytes."""
+    """A number format that a screen can compare: its cost a pair, steps either side of zero, and bytes.
+
+    ``screen`` is set for a format that the engine's own screen lacks.
+    """
 
     name: str
     pair: Cost
     levels: float
     item_size: float = 4
+    screen: type[Screen] | None = None
 
     def embedding(self, survey: Survey) -> Embedding:
         return survey.as_bytes if self.name == "uint8" else survey.embedding
@@ -176,9 +180,9 @@ def choose_engine(name: str, training: Training, queries: int) -> Engine:
     """Return the engine for searching ``training`` with this many queries."""
     metric, backend, _ = training.setting
     if backend.on_gpu:
-        if name != "compiled" or backend.work.library != "cupy":
+        if name == "portable" or backend.work.library != "cupy":
             return PORTABLE_ON_GPU
-        from knn_xp.kernels.cuda.screen import engine_for
+        from knn_xp.kernels.cuda.engine import engine_for
 
         return engine_for(training)
     # NumPy's powers differ from the C library's in the last place, so a general p has no kernels.

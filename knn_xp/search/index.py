@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.compat import HOST, Array, Place, move, namespace, slices
+from knn_xp.compat import HOST, Array, Place, item_size, move, namespace, slices
 from knn_xp.dispatch import choose_backend
 from knn_xp.inputs import as_queries, as_rows, check_finite, check_k, is_read_only_map
 from knn_xp.metrics import get_metric
@@ -23,6 +23,7 @@ from knn_xp.search.radius import Within, search_within
 from knn_xp.search.select import Neighbours
 from knn_xp.search.shortage import place_to_keep, search_on_gpu
 from knn_xp.search.small import search_small
+from knn_xp.uploads import fetch
 
 # Multiply-adds below which a search is over before BLAS could be limited.
 _SMALL_JOB = 1 << 26
@@ -196,7 +197,7 @@ class Index:
         place = backend.accept(rows, "queries")
         if backend.work is HOST:
             rows = move(rows, HOST)
-        check_finite(rows, "queries", self._setting.resources.threads)
+        check_finite(rows, "queries", self._setting.resources.host_threads)
         return Queries(rows, place, lone, are_training_rows=False)
 
     def map_neighbours(
@@ -244,13 +245,18 @@ class Index:
                 plan = self._planner.plan_for(count, request.searched, request.queries)
                 with self._blas_for(plan, count):
                     found = driver.search(self._training, plan, request)
-            farthest = float(backend.work.xp.max(found.distances[:, -1])) if count else 0.0
-        if request.radius == farthest == math.inf:
+            overflowed = count and self._may_overflow(request) and _reaches_infinity(found.distances)
+        if overflowed:
             raise ValueError(
                 f"Some {self._setting.metric.name} distances exceed the largest float64 (1.8e308). "
                 "Scale the data down."
             )
         return found
+
+    def _may_overflow(self, request: Request) -> bool:
+        """Only 64-bit values, or the root of a small order, can take a distance past the range of float64."""
+        wide = item_size(self.rows) > 4 or item_size(request.queries) > 4
+        return request.radius == math.inf and (wide or 0 < self._setting.metric.p < 1)
 
     def _blas_for(self, plan: Plan, queries: int) -> contextlib.AbstractContextManager[None]:
         large = self._setting.backend.product is HOST and queries * math.prod(self.rows.shape) > _SMALL_JOB
@@ -266,9 +272,15 @@ class Index:
             raise
 
 
+def _reaches_infinity(distances: Array) -> bool:
+    xp = namespace(distances)
+    # CuPy reduces a whole array far faster than one of its columns.
+    return float(xp.max(distances[:, -1] if xp is np else distances)) == math.inf
+
+
 def _private_copy(given: Array, place: Place, setting: Setting) -> Array:
     """Return checked rows that later changes to ``given`` cannot reach, as bytes if that loses nothing."""
-    rows = move(given, place)
+    rows = fetch(given, place, setting.resources.host_threads)
     xp = namespace(rows)
     if math.prod(rows.shape) > 1 << 16 and (narrow := narrowed(rows, setting.resources)) is not rows:
         return narrow

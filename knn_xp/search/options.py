@@ -51,7 +51,9 @@ class Options:
         memory = training.setting.resources.for_batch / (24 * width + 1024)
         sampled = min(SAMPLE_ROWS, rows, int(min(memory, (self._budget - 1e5) / (6 * width + 500))))
         self._survey = survey = Survey(training, sampled, engine.first_copies, job.examples)
-        self._narrow = stored > 1 and width >= 32 and job.queries * job.k > rows / 2 and survey.holds_bytes
+        # On a GPU, narrowing takes longer than the verifying that it would speed up.
+        often_verified = job.queries * job.k > rows / 2 and not training.setting.backend.on_gpu
+        self._narrow = stored > 1 and width >= 32 and often_verified and survey.holds_bytes
         self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored)
         self.surveyed = sampled >= 96
         self._training, self._rows = training, rows
@@ -184,7 +186,8 @@ class Options:
             fallback, instead = self._engine.thinned(Plan(self._engine.direct), self._job.k), direct_pair
         # The survey may have overrated the screen, but not so as to give it up for one that it rated lower.
         allowance = max(instead / self._verify, 2 * option.survivors / self._rows)
-        screen = self._engine.screened, option.code.name, option.embedding, option.guide, option.leaf_rows
-        plan = Plan(*screen, narrow=self._narrow, allowance=allowance, fallback=fallback)
+        screen = option.code.screen or self._engine.screened
+        steps = option.code.name, option.embedding, option.guide, option.leaf_rows
+        plan = Plan(screen, *steps, narrow=self._narrow, allowance=allowance, fallback=fallback)
         # Repeated rows that the survey missed are one reason for a screen to fail.
         return self._engine.thinned(plan, self._job.k) if is_fallback or self._thinned else plan

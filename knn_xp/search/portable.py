@@ -3,14 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from knn_xp.compat import (
     Array,
+    coarse_matmul,
     kth_smallest,
-    matmul,
     move,
     namespace,
     place_of,
@@ -79,17 +79,15 @@ class ProductScreen:
     def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None:
         require_finite(rows)
         self._rows, self._plan, self._setting = rows, plan, setting
-        self._code = self._code_type(plan)(plan, setting, rows.shape[1])
+        self._code = ProductCode(plan, setting, rows.shape[1])
         work, resources = setting.backend.work, setting.resources
         self._pairs = block_rows(rows.shape[1], resources, work.xp is np)
         self._leaves = leaves = (
             None if plan.guide is None else Leaves(rows, plan.guide, plan.leaf_rows, setting)
         )
         self._span = rows.shape[0] if leaves is None else leaves.spans[0].stop
-        # Blank rows fill out the last group, and on a GPU the last aligned tile.
-        codes = self._code.blank_rows(
-            rows.shape[0] + (2 * _LARGEST_GROUP if setting.backend.on_gpu else self._group(1))
-        )
+        # Blank rows fill out the last group.
+        codes = self._code.blank_rows(rows.shape[0] + self._group(1))
 
         def encode(block: slice) -> None:
             codes[block, :] = self._code.of_rows(
@@ -100,12 +98,8 @@ class ProductScreen:
         self._codes = move(codes, self._code.place)
 
     @staticmethod
-    def _code_type(plan: Plan) -> type[Any]:
-        return ProductCode
-
-    @classmethod
-    def row_bytes(cls, rows: Array, plan: Plan) -> int:
-        return cls._code_type(plan).size(plan) + (0 if plan.guide is None else 16 * plan.guide.width + 64)
+    def row_bytes(rows: Array, plan: Plan) -> int:
+        return ProductCode.size(plan) + (0 if plan.guide is None else 16 * plan.guide.width + 64)
 
     def _group(self, k: int) -> int:
         """Return how many rows share one minimum: fewer minima to rank, but more scores to look into."""
@@ -205,7 +199,7 @@ class ProductScreen:
         Group g holds rows g, g + groups, g + 2 * groups, ..., so its minimum is an elementwise one.
         """
         work = self._setting.backend.work
-        scores = matmul(codes, self._codes[first : first + groups * group, :].T)
+        scores = coarse_matmul(codes, self._codes[first : first + groups * group, :].T)
         scores = work.xp.reshape(move(scores, work), (codes.shape[0], group, groups))
         return functools.partial(_members, scores), work.xp.min(scores, axis=1)
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_xp.compat import Array, as_float64, item_size, move, place_of, slices, take_rows
+from knn_xp.compat import Array, as_float64, item_size, place_of, slices, take_rows
 from knn_xp.inputs import check_finite
 from knn_xp.resources import Resources, run
 from knn_xp.search.plan import NotFinite, Plan, Screen, Setting
+from knn_xp.uploads import fetch
 
 _CACHED_VALUES = 1 << 17
 # Within a chunk, row numbers fit 32 bits.
@@ -70,7 +71,8 @@ class Training:
         chunk, largest_k = None, _MOST_ROWS
         if self.borrowed:
             self.forget()
-        rows, numbers = move(self.rows[span, ...], self.setting.backend.work), None
+        rows = fetch(self.rows[span, ...], self.setting.backend.work, self.setting.resources.host_threads)
+        numbers = None
         if plan.narrow:
             rows = narrowed(rows, self.setting.resources)
         if plan.copies is not None and plan.embedding is not None:
@@ -124,5 +126,8 @@ def narrowed(rows: Array, resources: Resources) -> Array:
             if not xp.all(converted == values):
                 lossless = False
 
-    run(convert, slices(rows.shape[0], 2 * block_rows(rows.shape[1], resources, xp is np)), resources.threads)
+    # A device's blocks are large, so a small one goes first: most rows that are not bytes show it at once.
+    head = min(rows.shape[0], 2 * block_rows(rows.shape[1], resources))
+    rest = slices(rows.shape[0], 2 * block_rows(rows.shape[1], resources, xp is np), head)
+    run(convert, [slice(0, head), *rest], resources.threads)
     return narrow if lossless else rows

@@ -13,8 +13,14 @@ from knn_xp.search.plan import Plan, Setting
 
 # (radius + slack)**2 <= (1 + t) * radius**2 + (1 + 1/t) * slack**2 separates the query's part from the row's.
 _SHARE = 1 / 64
-# A row's squared length is split over this many columns, so that rounding them loses almost nothing.
-_PIECES = 3
+
+
+def _pieces(width: int) -> int:
+    """Return the columns that a row's squared length is split over.
+
+    With three, rounding them loses almost nothing. Tensor cores want the whole to be a multiple of four.
+    """
+    return 3 + -(width + 3) % 4
 
 
 class ProductCode:
@@ -26,6 +32,7 @@ class ProductCode:
         self._embedding, self._work = plan.embedding, setting.backend.work
         self._reach = setting.metric.reach(columns, norm=2.0)
         self.projects = plan.embedding.axes is not None
+        self._pieces = _pieces(plan.embedding.width)
         self.query_bytes = 32 * columns
         xp, single = self._work.xp, plan.code == "float32"
         self._dtype, self.item_size = (xp.float32, 4) if single else (xp.float64, 8)
@@ -40,15 +47,14 @@ class ProductCode:
     @staticmethod
     def size(plan: Plan) -> int:
         """Return the bytes in one row's code."""
-        return (
-            (plan.embedding.width + _PIECES) * (4 if plan.code == "float32" else 8) if plan.embedding else 0
-        )
+        width = plan.embedding.width if plan.embedding else 0
+        return (width + _pieces(width)) * (4 if plan.code == "float32" else 8)
 
     def blank_rows(self, count: int) -> Array:
         """Return row codes that score higher than any real row."""
         xp = self._work.xp
         codes = xp.zeros(
-            (count, self._embedding.width + _PIECES), dtype=self._dtype, device=self._work.device
+            (count, self._embedding.width + self._pieces), dtype=self._dtype, device=self._work.device
         )
         codes[:, -1] = 2.0**120
         return codes
@@ -59,7 +65,7 @@ class ProductCode:
         spread = (1 + 1 / _SHARE) * slack * slack
         rest = squares - spread - 3 * self._summation * (squares + spread)
         columns = [points]
-        for _ in range(_PIECES):
+        for _ in range(self._pieces):
             columns.append(self._rounded(rest)[:, None])
             rest = rest - columns[-1][:, 0]
         return xp.concat([xp.astype(column, self._dtype, copy=False) for column in columns], axis=1)
@@ -68,7 +74,7 @@ class ProductCode:
         """Return the codes, and a function from radii to the highest score of any row within them."""
         xp = namespace(queries)
         points, squares, slack = self._points(queries)
-        ones = xp.ones((queries.shape[0], _PIECES), dtype=self._dtype, device=self._work.device)
+        ones = xp.ones((queries.shape[0], self._pieces), dtype=self._dtype, device=self._work.device)
 
         def limits(radii: Array) -> Array:
             reach = self._embedding.scale * self._reach(radii) + slack

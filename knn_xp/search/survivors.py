@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from knn_xp.compat import Array, namespace, place_of
+from knn_xp.compat import Array, namespace, place_of, where_true
 from knn_xp.search.plan import NotPruning
 from knn_xp.search.select import best_of_pairs, merge, no_neighbours
 
@@ -31,18 +31,21 @@ class Survivors:
         allowance: float,
         room: int,
     ) -> None:
-        self.best, self.radii, self.limits = (
-            no_neighbours(place_of(radii), radii.shape[0], k),
-            radii,
-            limits_for(radii),
-        )
+        self.best, self.radii = no_neighbours(place_of(radii), radii.shape[0], k), radii
+        self._limits: Array | None = None
+        self._merged = False
         self._limits_for, self._verify, self._allowance, self._room = limits_for, verify, allowance, room
         self._pairs: list[tuple[Array, Array, Array]] = []
         self._held = 0
 
+    @property
+    def limits(self) -> Array:
+        if self._limits is None:
+            self._limits = self._limits_for(self.radii)
+        return self._limits
+
     def tighten(self, radii: Array) -> None:
-        self.radii = namespace(radii).minimum(self.radii, radii)
-        self.limits = self._limits_for(self.radii)
+        self.radii, self._limits = namespace(radii).minimum(self.radii, radii), None
 
     def add(self, owners: Array, rows: Array, scores: Array) -> None:
         self._pairs.append((owners, rows, scores))
@@ -59,10 +62,12 @@ class Survivors:
         shares = (0.75, 0.88, 1.0) if self._held > (4 * k + 24) * count else (1.0,)
         self._pairs, self._held = [], 0
         for share in shares:
-            due = scores <= xp.take(self._limits_for(share * self.radii), owners)
-            self._merge(owners[due], rows[due])
+            due = scores <= xp.take(
+                self._limits_for(share * self.radii) if share < 1 else self.limits, owners
+            )
+            self._merge(*where_true(due, owners, rows))
             if share < 1:
-                owners, rows, scores = owners[~due], rows[~due], scores[~due]
+                owners, rows, scores = where_true(~due, owners, rows, scores)
 
     def _merge(self, owners: Array, rows: Array) -> None:
         self._allowance -= rows.shape[0]
@@ -71,7 +76,7 @@ class Survivors:
         count, k = self.best.indices.shape
         distances = self._verify(owners, rows)
         close = distances <= namespace(rows).take(self.radii, owners)
-        self.best = merge(
-            self.best, best_of_pairs(owners[close], rows[close], distances[close], count, k), k=k
-        )
+        owners, rows, distances = where_true(close, owners, rows, distances)
+        found = best_of_pairs(owners, rows, distances, count, k)
+        self.best, self._merged = merge(self.best, found, k=k) if self._merged else found, True
         self.tighten(self.best.distances[:, -1])

@@ -16,7 +16,7 @@ _SANITIZED = [
     "tests/gpu/test_bounds.py",
     "tests/gpu/test_answers.py",
     "-k",
-    "(compiled or scores) and not fashion",
+    "not portable and not fashion",
 ]
 
 
@@ -38,11 +38,17 @@ def on_hardware():
     tests = [sys.executable, "-m", "pytest"]
     # An overrun that stays inside a block of CuPy's pool would go unseen, so that run does without the pool.
     unpooled = "import sys, cupy, pytest; cupy.cuda.set_allocator(None); sys.exit(pytest.main(sys.argv[1:]))"
-    sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
+    # The sanitizer would spend most of its time in CuPy's own kernels.
+    ours = [f"--kernel-name=kne={name}" for name in ("encode", "scan", "measure", "settle")]
+    sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", *ours]
     steps = {
-        "tests": tests,
-        "compute-sanitizer": [*sanitizer, sys.executable, "-c", unpooled, *_SANITIZED],
-        "benchmarks": [sys.executable, "-m", "benchmarks", "--backends"],
+        "tests": [*tests, "-n", "8"],
+        "stress": [sys.executable, "-m", "tests.stress", "--cupy", "--cases", "3000"],
+        **{
+            tool: [*sanitizer, f"--tool={tool}", sys.executable, "-c", unpooled, *_SANITIZED]
+            for tool in ("memcheck", "racecheck", "synccheck")
+        },
+        "benchmarks": [sys.executable, "-m", "benchmarks", "--backends", "gpu"],
     }
     failed = [name for name, step in steps.items() if subprocess.call(step, env=os.environ | variables)]
     if failed:

@@ -21,17 +21,18 @@ def search(cupy, X, queries, k, engine, **options):
 def test_screened_searches(gpu, engine, name, metric):
     found, plan = search(gpu, *sample(name), 7, engine, metric=metric)
     assert plan.startswith("cupy")
-    assert f"{engine} engine" in plan
+    # Tensor cores cannot tell the rows of a far cluster apart.
+    assert f"{engine} engine" in plan or (name == "far clusters" and "float64" in plan)
     assert "screen" in plan
     if metric != "cosine":
         oracle.assert_matches(found, expected(name, 7, metric), metric)
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "chebyshev", "hamming"])
-@pytest.mark.parametrize("name", ["lattice", "bits"])
-def test_other_metrics_take_the_portable_steps(gpu, engine, name, metric):
+@pytest.mark.parametrize("name", ["lattice", "bits", "pixels", "gaussian"])
+def test_other_metrics(gpu, engine, name, metric):
     found, plan = search(gpu, *sample(name), 7, engine, metric=metric)
-    assert "portable engine" in plan
+    assert f"{engine} engine" in plan
     oracle.assert_matches(found, expected(name, 7, metric), metric)
 
 
@@ -91,6 +92,25 @@ def test_rows_and_queries_in_any_layout(gpu, engine, arrange):
     oracle.assert_matches(
         [values.get() for values in found], oracle.kneighbors(arrange(X), arrange(queries), 3)
     )
+
+
+@pytest.mark.parametrize("name", ["gaussian", "pixels", "bits"])
+def test_many_tiles_of_queries_and_long_runs_of_rows(kernels, name):
+    X = sample(name)[0][:, :40]
+    search(kernels, X[:900], np.tile(X[-450:], (10, 1)), 2, "compiled")
+
+
+def test_lists_too_long_for_shared_memory(kernels):
+    X, queries = sample("points")
+    found, _ = search(kernels, X, queries[:3], 5000, "compiled")
+    oracle.assert_matches(found, oracle.kneighbors(X, queries[:3], 5000))
+
+
+def test_a_few_queries_that_the_screen_cannot_help(kernels):
+    X, queries = sample("points")
+    queries = np.tile(queries, (25, 1))
+    queries[::200] = 1e9
+    search(kernels, X, queries, 3, "compiled")
 
 
 def test_leaving_each_row_out(gpu, engine):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import knn_xp as kx
-from knn_xp import gpu as gpu_module
+from knn_xp import uploads
 from knn_xp.compat import Place
 from knn_xp.scaling import learn_scaling
 from tests import oracle
@@ -54,8 +54,8 @@ def test_numpy_in_and_numpy_out(gpu, engine):
     oracle.assert_matches(found, expected("gaussian", 7))
 
 
-def test_kernels_are_used_only_when_asked_for(cupy):
-    assert "portable engine" in prepared(cupy.asarray(X)).plan
+def test_kernels_are_used_by_default(kernels):
+    assert "compiled engine" in prepared(kernels.asarray(X)).plan
 
 
 def test_bytes_and_floats_get_their_own_codes(kernels):
@@ -64,7 +64,7 @@ def test_bytes_and_floats_get_their_own_codes(kernels):
 
 
 def test_an_old_card_takes_the_portable_steps(cupy, monkeypatch):
-    monkeypatch.setattr("knn_xp.kernels.cuda.screen._LEAST_CAPABILITY", 1000)
+    monkeypatch.setattr("knn_xp.kernels.cuda.engine._LEAST_CAPABILITY", 1000)
     assert "portable engine" in prepared(cupy.asarray(X), engine="compiled").plan
 
 
@@ -115,17 +115,35 @@ def test_building_on_one_stream_and_searching_on_another(gpu, engine):
 def test_the_next_host_queries_are_uploaded_while_a_block_is_in_use(cupy, monkeypatch):
     place, copied, streams = kx.Index(X, device="cuda").setting.backend.work, threading.Semaphore(0), []
 
-    def move(block, place, move=gpu_module.move):
+    def move(block, place, move=uploads.move):
         streams.append(cupy.cuda.get_current_stream())
         copied.release()
         return move(block, place)
 
-    monkeypatch.setattr(gpu_module, "move", move)
-    arriving = gpu_module.uploads(X, [slice(0, 10), slice(10, 25)], place)
+    monkeypatch.setattr(uploads, "move", move)
+    arriving = uploads.uploads(X, [slice(0, 10), slice(10, 25)], place, 1)
     first = next(arriving)
     assert copied.acquire(timeout=60) and copied.acquire(timeout=60)
     assert cupy.cuda.get_current_stream() not in streams
     assert np.array_equal(np.concatenate([block.get() for block in (first, *arriving)]), X[:25])
+
+
+@pytest.mark.parametrize("arrange", [np.asarray, np.asfortranarray, lambda rows: rows.astype(">f2")[::-1]])
+def test_host_arrays_that_go_up_in_many_pieces_and_blocks(gpu, engine, monkeypatch, arrange):
+    monkeypatch.setattr(uploads, "_PIECE", 1000)
+    monkeypatch.setattr("knn_xp.search.driver._STREAMED_BYTES", 6000)
+    rows = arrange(X[:500])
+    found = prepared(rows, engine=engine, device="cuda", n_jobs=3).search(rows[:150], 3)
+    oracle.assert_matches(found, oracle.kneighbors(rows, rows[:150], 3))
+
+
+def test_the_precision_of_the_callers_products_is_left_alone(cupy):
+    cublas, handle = cupy.cuda.cublas, cupy.cuda.get_cublas_handle()
+    before = cublas.getMathMode(handle)
+    index = prepared(cupy.asarray(X), engine="portable")
+    index.search(QUERIES, 3)
+    assert "as float32" in index.plan
+    assert cublas.getMathMode(handle) == before
 
 
 def test_more_host_queries_than_the_gpu_can_hold(gpu, engine, leave_free):

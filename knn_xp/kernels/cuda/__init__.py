@@ -1,6 +1,6 @@
-"""CUDA kernels, launched through CuPy. Not yet run on a GPU, they are used only with ``engine="compiled"``.
+"""CUDA kernels, compiled by CuPy on first use. They need no headers.
 
-``screen`` is the portable product screen with its heavy steps replaced: ``code`` rounds rows to 8-bit
-integers or 16-bit floats, ``gemm`` multiplies them on tensor cores, and ``kernels.cu`` scans the products and
-verifies the survivors. ``launch`` compiles that file, which needs no headers.
+A search is a scan, which gives each group of rows its two lowest keys, then ``settle.cu``, which verifies the
+rows whose keys are low enough and selects among them. ``scan.cu`` makes keys on tensor cores, from the codes of
+``encode.cu``. ``measure.cu`` makes them from deciding distances, where no code would help.
 """

@@ -1,105 +1,126 @@
-"""Codes for tensor cores. A row's score, ``term - 2 * (query . row)``, bounds its distance from below.
+"""Codes for the scan: float16, bytes or bits, with the terms that turn their sums into lower bounds.
 
-Bytes become int8, whose products are exact. Anything else becomes float16, with the rounding measured and
-added to its slack. ``docs/gpu.md`` derives the terms.
+``docs/gpu.md`` derives the terms.
 """
 
-from collections.abc import Callable
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from knn_xp.compat import Array, as_float64, move
-from knn_xp.kernels.cuda.gemm import ALIGNMENT
-from knn_xp.kernels.cuda.launch import launch, readable
-from knn_xp.metrics import LANES, unit_rows
-from knn_xp.search.embedding import UNDERFLOW
+from knn_xp.compat import Array, move
+from knn_xp.kernels.cuda.launch import c_type, empty, launch
+from knn_xp.metrics import LANES
+from knn_xp.search.embedding import UNDERFLOW, Embedding
 from knn_xp.search.plan import Plan, Setting
 
-# Scores of bytes, at most 3 * 128**2 a column, stay within int32 up to this many columns.
-MOST_BYTE_COLUMNS = 1 << 15
+# Rows in a strip, bytes of each in a step, and steps in the slab that a scan takes at once.
+STRIP, STEP_BYTES, DEPTH = 64, 32, 2
+# Squared distances between bytes stay below 2**30 up to this many columns.
+MOST_BYTE_COLUMNS = 1 << 14
 
 # (radius + slack)**2 <= (1 + t) * radius**2 + (1 + 1/t) * slack**2 separates the query's part from the row's.
 _SHARE = 2.0**-9
-_LARGEST_HALF = 2.0**15
-_HIGHEST_INT32 = 2**31 - 1
+_BITS_A_COLUMN = {"float16": 16, "uint8": 8, "bits": 1}
+_FLOATS, _INTS = 1, 2
+_THREADS = 256
 
 
-class TensorCode:
-    """The counterpart of `ProductCode`. A row's code is padded with zeros, then has its 32-bit term."""
+class Bound(NamedTuple):
+    """How ``settle.cu`` turns a radius into the highest score of any row within it.
 
-    item_size = 4
-    projects = False
+    That is ``gain * reach + floor``, or with the square of ``reach = scale * Reach(radius) + slack``. The default
+    is for keys that are made from the distances themselves.
+    """
 
-    def __init__(self, plan: Plan, setting: Setting, columns: int) -> None:
-        if plan.embedding is None:
-            raise ValueError("A tensor code needs an embedding.")
-        self._embedding, self.place = plan.embedding, setting.backend.work
-        self._reach = setting.metric.reach(columns, norm=2.0)
-        self._centre = move(plan.embedding.centre, self.place)
-        self._exact = plan.code == "uint8"
-        self._dtype, self._score = ("int8", "int32") if self._exact else ("float16", "float32")
-        self._row_bytes = self.size(plan)
-        # Cosine scales the queries to length 1 in float64 first.
-        self.query_bytes = (32 if plan.embedding.unit else 2) * columns + 64
+    scores: int = 0
+    factor: float = 1.0
+    offset: float = 0.0
+    root: int = 0
+    scale: float = 1.0
+    squared: int = 0
+    gain: float = 1.0
+    floor: float = 0.0
+
+
+class Coded(NamedTuple):
+    """Codes in whole strips, each one's 32-bit term, and for queries their slack."""
+
+    codes: Array
+    terms: Array
+    slacks: Array | None
+
+
+def code_bytes(code: str, width: int) -> int:
+    slab = STEP_BYTES * DEPTH
+    return -(-width * _BITS_A_COLUMN[code] // (8 * slab)) * slab
+
+
+class Coder:
+    """Codes rows and queries for one plan. A pair's score is ``weight * sum`` plus the two terms."""
+
+    def __init__(self, plan: Plan, setting: Setting, width: int) -> None:
+        if plan.embedding is None or plan.code is None:
+            raise ValueError("A code needs an embedding.")
+        embedding, halves = plan.embedding, plan.code == "float16"
+        norm = 2 if halves else int(setting.metric.p)
+        self._scale = float(embedding.scale)
+        self._centre = move(embedding.centre, setting.backend.work)
+        self._exact_bytes = _exact_bytes(embedding, plan.code)
+        self.steps = code_bytes(plan.code, width) // STEP_BYTES
+        name = {"float16": "HALVES", "uint8": "BYTES" if norm == 2 else "BYTE_GAPS", "bits": "BITS"}[
+            plan.code
+        ]
+        self.macros, self._unit_rows = (("CODE", name), ("NORM", norm)), int(embedding.unit)
+        # Int scores are scaled to just under 2**30, so that a key's member number costs them little or nothing.
+        highest = width * (255**norm if plan.code == "uint8" else 1)
+        unit = 1 if halves else 1 << 30 - highest.bit_length()
+        self.weight = unit if name == "BYTE_GAPS" else -2 * unit
         # Tensor cores truncate their sums, which errs by under two units in the last place for each term.
-        self._summation = 2 * (columns + 16) * 2.0**-23
+        summation = 2 * (width + 16) * 2.0**-23 if halves else 0.0
+        kept = 0.0 if name == "BYTE_GAPS" else 1 - 2 * summation
+        spread = (1 + 1 / _SHARE if norm == 2 else 1) * (1 + 2 * summation + 2.0**-40)
+        self._term_factors = kept, spread, float(unit), UNDERFLOW
+        factor, offset, root = setting.metric.reach(width, float(norm))
+        self.bound = Bound(
+            _FLOATS if halves else _INTS,
+            *(float(factor), float(offset), int(root)),
+            scale=self._scale if norm else 1.0,
+            squared=int(norm == 2),
+            gain=unit * (1 + _SHARE * (norm == 2)) * (1 + 2.0**-40),
+            floor=UNDERFLOW**2,
+        )
 
-    @staticmethod
-    def size(plan: Plan) -> int:
-        """Return the bytes in one row's code."""
-        code = (1 if plan.code == "uint8" else 2) * (plan.embedding.width if plan.embedding else 0)
-        return -(-code // ALIGNMENT) * ALIGNMENT + ALIGNMENT
-
-    def coordinates(self, codes: Array) -> Array:
-        """Return a view of what is multiplied."""
-        return codes.view(self._dtype)[:, : -ALIGNMENT // np.dtype(self._dtype).itemsize]
-
-    def terms(self, codes: Array) -> Array:
-        """Return a view of the rows' terms."""
-        return codes.view(self._score)[:, -1]
-
-    def blank_rows(self, count: int) -> Array:
-        """Return row codes that score higher than any real row."""
-        codes = self.place.xp.zeros((count, self._row_bytes), dtype=np.uint8)
-        self.terms(codes)[...] = _HIGHEST_INT32 if self._exact else 2.0**120
-        return codes
-
-    def of_rows(self, rows: Array) -> Array:
-        codes, squares, slack = self._encode(rows)
-        if not self._exact:
-            spread = (1 + 1 / _SHARE) * slack * slack
-            squares = squares - spread - 2 * self._summation * (squares + spread)
-        self.terms(codes)[...] = squares.astype(self._score)
-        return codes
-
-    def of_queries(self, queries: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """Return the codes, and a function from radii to the highest score of any row within them."""
-        xp = self.place.xp
-        codes, squares, slack = self._encode(queries)
-
-        def limits(radii: Array) -> Array:
-            reach = self._embedding.scale * self._reach(radii) + slack
-            if self._exact:
-                highest = xp.floor((1 + 2.0**-40) * reach * reach - squares)
-                return xp.minimum(highest, _HIGHEST_INT32 - 1).astype(np.int32)
-            highest = (1 + _SHARE) * (1 + self._summation) * reach * reach
-            return (highest - (1 - 2 * self._summation) * squares + UNDERFLOW**2).astype(np.float32)
-
-        return codes, limits
-
-    def _encode(self, rows: Array) -> tuple[Array, Array, Array]:
-        """Return codes without terms, their squared lengths, and their slack."""
-        xp, embedding, (count, width) = self.place.xp, self._embedding, rows.shape
-        rows = readable(unit_rows(as_float64(rows)) if embedding.unit else rows)
-        codes = xp.zeros((count, self._row_bytes), dtype=np.uint8)
-        squares, errors = (xp.empty(count, dtype=np.float64) for _ in range(2))
-        low, high = (0.0, 255.0) if self._exact else (-_LARGEST_HALF, _LARGEST_HALF)
-        size = np.dtype(self._dtype).itemsize
+    def encode(self, rows: Array, stride: int | None = None) -> Coded:
+        """Code training rows, with row ``slot * stride % count`` in each slot, or without a stride queries."""
+        (count, width), are_queries = rows.shape, stride is None
+        slots = -(-count // STRIP) * STRIP
+        codes = empty(slots * self.steps * STEP_BYTES // 4, np.uint32)
+        coded = Coded(codes, empty(slots, np.int32), empty(slots, np.float64) if are_queries else None)
         launch(
             "encode",
-            LANES * count,
-            *(rows, rows.dtype.itemsize, count, width),
-            *(self._centre, float(embedding.scale), low, high),
-            *(codes, size, self._row_bytes // size, squares, errors),
+            (
+                *self.macros,
+                ("UNIT", self._unit_rows),
+                ("Row", c_type(rows)),
+                ("ARE_QUERIES", int(are_queries)),
+            ),
+            *(slots * LANES // _THREADS, _THREADS),
+            *(rows, count, width, stride or 1, self._centre, self._scale, *self._exact_bytes),
+            *(self.steps, *self._term_factors, *coded),
         )
-        return codes, squares, (1 + 2.0**-30) * xp.sqrt(errors) + 2.0**-50 * xp.sqrt(squares) + UNDERFLOW
+        return coded
+
+
+def scattering_stride(count: int) -> int:
+    """Return a stride that visits every row once. Steps of the golden ratio keep any run of slots spread out."""
+    return next(step for step in range(1 + int(0.618 * count), 2 * count + 2) if math.gcd(step, count) == 1)
+
+
+def _exact_bytes(embedding: Embedding, code: str) -> tuple[int, int]:
+    """Return the bytes that become 0 and 1 in every column, if bytes can be coded without arithmetic."""
+    zero, span = float(embedding.centre[0]), round(1 / embedding.scale)
+    whole = zero % 1 == 0 and 0 <= zero < zero + span <= 255 and embedding.scale == 1 / span
+    if whole and (code == "bits" or (zero, span) == (0, 1)) and (embedding.centre == zero).all():
+        return int(zero), int(zero) + span
+    return 0, 0

@@ -1,97 +1,190 @@
-"""The product screen on tensor cores, and what it offers the planner."""
+"""The screens of the CUDA kernels: a scan for keys, then one kernel that verifies and selects."""
 
 import functools
-from dataclasses import replace
-from typing import Any
+import math
+from typing import NamedTuple
 
-from knn_xp.compat import Array
-from knn_xp.kernels.cuda.code import MOST_BYTE_COLUMNS, TensorCode
-from knn_xp.kernels.cuda.gemm import ALIGNMENT, dot_products
-from knn_xp.kernels.cuda.launch import launch, readable, readable_size
-from knn_xp.metrics import LANES, SAFE_SUMS, Metric
-from knn_xp.search.engines import PORTABLE_ON_GPU, Code, Cost, Engine
-from knn_xp.search.plan import Plan, Setting
-from knn_xp.search.portable import ProductScreen, Scores
-from knn_xp.search.prepare import Training
-from knn_xp.search.product import ProductCode
+import numpy as np
 
-# Turing brought int8 to tensor cores.
-_LEAST_CAPABILITY = 75
+from knn_xp.compat import Array, put_rows, take_rows
+from knn_xp.kernels.cuda.code import DEPTH, STEP_BYTES, STRIP, Bound, Coder, code_bytes, scattering_stride
+from knn_xp.kernels.cuda.launch import (
+    MOST_SHARED,
+    Macros,
+    c_type,
+    empty,
+    launch,
+    pair_macros,
+    readable,
+    readable_size,
+)
+from knn_xp.metrics import LANES
+from knn_xp.search.plan import NotPruning, Plan, Setting
+from knn_xp.search.prepare import require_finite
+from knn_xp.search.select import Neighbours
+
+# Threads that share a pair, and the most in a block.
+_TEAM, _MOST_THREADS = 8, 1024
+# Threads that a multiprocessor runs at once, at the registers that these kernels take.
+_RESIDENT = 1024
+_MOST_MEMBER_BITS = 9
+_QUERY_WARPS, _ROW_WARPS, _STAGES = 2, 2, 3
+SCAN_SHAPE = ("QUERY_WARPS", _QUERY_WARPS), ("ROW_WARPS", _ROW_WARPS), ("STAGES", _STAGES), ("DEPTH", DEPTH)
 
 
-class TensorScreen(ProductScreen):
-    """`ProductScreen` with kernels to encode, scan and verify, under the same tiles, thresholds and merge."""
+class _Keys(NamedTuple):
+    """Each query's two lowest keys in each group of ``2**member_bits`` slots, and its slack if it was coded."""
+
+    lowest: Array
+    member_bits: int
+    slacks: Array | None = None
+
+
+class MeasuringScreen:
+    """No screening: the keys come from every pair's deciding distance."""
 
     engine = "compiled"
 
     def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None:
-        super().__init__(readable(rows), plan, setting)
+        require_finite(rows)
+        self._rows, self._setting, self._allowance = readable(rows), setting, plan.allowance
+        self._processors = _processors(rows.device.id)
+        self._stride, self._bound, self._coded_bytes = 1, Bound(), 0
 
     @staticmethod
-    def _code_type(plan: Plan) -> type[Any]:
-        return ProductCode if plan.code == "float64" else TensorCode
-
-    @classmethod
-    def row_bytes(cls, rows: Array, plan: Plan) -> int:
+    def row_bytes(rows: Array, plan: Plan) -> int:
         # A copy is allowed for, as rows of another dtype or order need one.
-        return super().row_bytes(rows, plan) + int(rows.shape[1]) * readable_size(rows)
+        return int(rows.shape[1]) * readable_size(rows)
 
-    def _scan(self, codes: Array, first: int, group: int, groups: int) -> tuple[Scores, Array]:
-        code, xp = self._code, self._setting.backend.work.xp
-        if not isinstance(code, TensorCode):
-            return super()._scan(codes, first, group, groups)
-        tile = self._codes[first : first + -(-group * groups // ALIGNMENT) * ALIGNMENT]
-        products = dot_products(code.coordinates(codes), code.coordinates(tile))
-        terms, (count, stride) = xp.ascontiguousarray(code.terms(tile)), products.shape
-        minima = xp.empty((count, groups), dtype=terms.dtype)
-        launch(f"scan_{terms.dtype.name}", minima.size, products, count, stride, terms, group, groups, minima)
+    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+        groups = self._groups(self._member_bits(queries, k))
+        memory = 8 * groups + 128 * k + self._coded_bytes + 2 * self._rows.shape[1] * self._rows.itemsize + 64
+        blocks = -(-queries * memory // self._setting.resources.for_tile)
+        return -(-queries // max(1, blocks)), 1
 
-        def scores(owners: Array, columns: Array) -> Array:
-            rows = columns[:, None] + groups * xp.arange(group)
-            return terms.take(rows) - 2 * products.take(rows + stride * owners[:, None])
+    def arrange(self, queries: Array) -> None:
+        return None
 
-        return scores, minima
-
-    def _verify(self, queries: Array, owners: Array, rows: Array) -> Array:
-        metric, xp = self._setting.metric.name, self._setting.backend.work.xp
-        if metric == "cosine":
-            return super()._verify(queries, owners, rows)
-        queries, held, pairs = readable(queries), self._rows, rows.shape[0]
-        distances = xp.empty(pairs, dtype=xp.float64)
-        launch(
-            "verify",
-            LANES * pairs,
-            *(queries, queries.dtype.itemsize, held, held.dtype.itemsize, held.shape[1]),
-            *(xp.ascontiguousarray(numbers, xp.int64) for numbers in (owners, rows)),
-            *(pairs, int(metric == "euclidean"), *SAFE_SUMS, distances),
+    def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
+        queries, count = readable(queries), queries.shape[0]
+        # Few queries get large blocks, so as to fill the card.
+        threads = max(LANES, _KK * k // 2, math.isqrt(512 * _RESIDENT * self._processors // count))
+        threads = min(_MOST_THREADS, 1 << threads.bit_length() - 1)
+        allowed = max(self._allowance * self._rows.shape[0] * max(count, 32) + 8 * k * count, 0)
+        found, unfinished = self._settle(
+            queries, k, radii, threads, min(32 * threads + 16 * k, allowed / count)
         )
-        return distances
+        if unfinished.shape[0]:
+            # A query with many rows to verify would keep the whole card waiting for its one small block.
+            left = take_rows(queries, unfinished), k, take_rows(radii, unfinished)
+            again, failed = self._settle(*left, _MOST_THREADS, allowed / unfinished.shape[0])
+            if failed.shape[0]:
+                raise NotPruning
+            for values, update in zip(found, again, strict=True):
+                put_rows(values, unfinished, update)
+        return found
+
+    def _settle(
+        self, queries: Array, k: int, radii: Array, threads: int, budget: float
+    ) -> tuple[Neighbours, Array]:
+        """Return the answers, and the queries that have none as they would verify more than ``budget`` rows."""
+        count, keys = queries.shape[0], self._scan(queries, k)
+        found = Neighbours(empty((count, k), np.float64), empty((count, k), np.int64))
+        unfinished = empty(1 + count, np.int32, zeroed=True)
+        room = 2 * max(threads, 2 * k)
+        fits = 16 + 12 * room <= MOST_SHARED
+        launch(
+            "settle",
+            self._pair_macros(queries),
+            *(count, threads),
+            *(queries, self._rows, *self._rows.shape, self._stride),
+            *(keys.lowest, keys.lowest.shape[1], keys.member_bits, radii, keys.slacks, *self._bound),
+            *(k, room, None if fits else empty((count, room * 3 // 2), np.float64)),
+            *(int(min(budget, 2**62)), unfinished, *found),
+            shared=16 + 12 * room * fits,
+        )
+        return found, unfinished[1 : 1 + int(unfinished[0])]
+
+    def _pair_macros(self, queries: Array) -> Macros:
+        return pair_macros(self._setting.metric, c_type(queries), c_type(self._rows))
+
+    def _member_bits(self, queries: int, k: int) -> int:
+        """Balance the cost of more keys against that of verifying a whole group when it holds two neighbours."""
+        count, width = self._rows.shape
+        balanced = (12 * (count / (k + 1)) ** 2 / (width * self._rows.itemsize + 128)) ** (1 / 3)
+        members = min(balanced, self._most_members(queries))
+        return max(1, min(_MOST_MEMBER_BITS, round(math.log2(members))))
+
+    def _most_members(self, queries: int) -> float:
+        """Return the largest group that leaves work for every multiprocessor."""
+        return float(queries * self._rows.shape[0] * _TEAM / (2 * _RESIDENT * self._processors))
+
+    def _groups(self, member_bits: int) -> int:
+        slots = -(-int(self._rows.shape[0]) // STRIP) * STRIP
+        return 4 * -(-slots // (4 << member_bits))
+
+    def _blank_keys(self, count: int, k: int) -> _Keys:
+        member_bits = self._member_bits(count, k)
+        return _Keys(empty((count, self._groups(member_bits), 2), np.int32), member_bits)
+
+    def _scan(self, queries: Array, k: int) -> _Keys:
+        keys = self._blank_keys(queries.shape[0], k)
+        count, groups, _ = keys.lowest.shape
+        launch(
+            "measure",
+            self._pair_macros(queries),
+            *(-(-count * groups * _TEAM // 256), 256),
+            *(queries, count, self._rows, *self._rows.shape, groups, keys.member_bits, keys.lowest),
+        )
+        return keys
 
 
-def _codes(metric: Metric, width: int, of_bytes: bool) -> list[Code]:
-    # Bytes lose nothing to their code, which the planner is told by giving it as many steps as float64.
-    exact = [Code("uint8", Cost(0.003, 2e-6), 2.0**24, 1)] if of_bytes else []
-    return [*exact, Code("float16", Cost(0.003, 4e-6), 2.0**11, 2), PORTABLE_ON_GPU.codes(metric, width)[-1]]
+class TensorScreen(MeasuringScreen):
+    """The keys come from codes, on tensor cores."""
+
+    def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None:
+        super().__init__(rows, plan, setting)
+        self._coder = coder = Coder(plan, setting, rows.shape[1])
+        self._stride, self._bound = scattering_stride(rows.shape[0]), coder.bound
+        self._coded, self._coded_bytes = coder.encode(self._rows, self._stride), coder.steps * STEP_BYTES
+
+    @staticmethod
+    def row_bytes(rows: Array, plan: Plan) -> int:
+        return MeasuringScreen.row_bytes(rows, plan) + code_bytes(str(plan.code), rows.shape[1]) + 4
+
+    def _strips_each(self, queries: int) -> float:
+        """Return the strips of rows for each warp, were there two blocks for each multiprocessor."""
+        tiles = -(-queries // (_QUERY_WARPS * STRIP))
+        return float(tiles * self._rows.shape[0] / (STRIP * _ROW_WARPS * 2 * self._processors))
+
+    def _most_members(self, queries: int) -> float:
+        return STRIP // 4 * max(1.0, self._strips_each(queries) / 4)
+
+    def _scan(self, queries: Array, k: int) -> _Keys:
+        coder, count = self._coder, queries.shape[0]
+        coded, keys = coder.encode(queries), self._blank_keys(count, k)
+        strips, strips_a_group = self._coded.terms.shape[0] // STRIP, max(1, 4 * 2**keys.member_bits // STRIP)
+        # A long run repays filling the pipeline, and short ones even out the multiprocessors.
+        run = min(_RUN / coder.steps, self._strips_each(count) / 8, -(-strips // _ROW_WARPS))
+        run = max(1, math.ceil(run / strips_a_group)) * strips_a_group
+        launch(
+            "scan",
+            (*coder.macros, *SCAN_SHAPE),
+            -(-count // (_QUERY_WARPS * STRIP)) * -(-strips // (_ROW_WARPS * run)),
+            LANES * _QUERY_WARPS * _ROW_WARPS,
+            *(coded.codes, coded.terms, count, self._coded.codes, self._coded.terms, strips),
+            *(coder.steps, coder.weight, run, keys.lowest.shape[1], keys.member_bits, keys.lowest),
+            shared=_STAGES * (_QUERY_WARPS + _ROW_WARPS) * DEPTH * STRIP * STEP_BYTES,
+        )
+        return keys._replace(slacks=coded.slacks)
 
 
-_FOR_FLOATS, _FOR_BYTES = (
-    replace(
-        PORTABLE_ON_GPU,
-        screened=TensorScreen,
-        codes=functools.partial(_codes, of_bytes=of_bytes),
-        setup=0.0,
-        encode_row=Cost(0.1, 0.003),
-        verify_cost=Cost(2, 0.003),
-    )
-    for of_bytes in (False, True)
-)
+_RUN = 192
+_KK = 2
 
 
-def engine_for(training: Training) -> Engine:
-    """Return the kernels that suit ``training``, or the portable steps if its metric or card has none."""
-    rows, (metric, backend, _) = training.rows, training.setting
-    xp, card = backend.work
-    if metric.p != 2 or xp.cuda.runtime.is_hip or int(card.compute_capability) < _LEAST_CAPABILITY:
-        return PORTABLE_ON_GPU
-    exact = readable_size(rows) == 1 and metric.name != "cosine" and rows.shape[1] <= MOST_BYTE_COLUMNS
-    return _FOR_BYTES if exact else _FOR_FLOATS
+@functools.cache
+def _processors(gpu: int) -> int:
+    import cupy
+
+    return int(cupy.cuda.Device(gpu).attributes["MultiProcessorCount"])

@@ -7,6 +7,7 @@ has two devices, streams and finite memory. ``arrays`` enforces their rules and 
 
 import functools
 import sys
+import threading
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -35,8 +36,11 @@ def modules():
         "cupy.cuda",
         Device=hardware.Device,
         Stream=hardware.Stream,
+        cublas=SimpleNamespace(
+            getMathMode=hardware.MATH_MODES.get, setMathMode=hardware.MATH_MODES.__setitem__
+        ),
+        get_cublas_handle=threading.get_ident,
         get_current_stream=hardware.current_stream,
-        get_cublas_handle=lambda: hardware.Device().id,
         runtime=SimpleNamespace(getDeviceCount=lambda: hardware.DEVICES, is_hip=False),
     )
     cupy = _module(
@@ -46,14 +50,12 @@ def modules():
         **{name: getattr(arrays, name) for name in ("ndarray", "array", "asarray", "from_dlpack", "sort")},
         ascontiguousarray=lambda given, dtype=None: given.astype(dtype or given.dtype, "C", copy=False),
         get_default_memory_pool=lambda: hardware.POOL,
-        RawModule=kernels.RawModule,
+        RawKernel=kernels.RawKernel,
         cuda=cuda,
         linalg=_module("cupy.linalg", lstsq=None),
     )
-    cublas = SimpleNamespace(gemmEx=kernels.gemm)
-    backends = _module("cupy_backends"), _module("cupy_backends.cuda")
-    others = _module("cupy.fft"), _module("cupy_backends.cuda.libs", cublas=cublas)
-    return {module.__name__: module for module in (cupy, cuda, device, cupy.linalg, *backends, *others)}
+    others = _module("cupy.fft"), _module("cupyx", empty_pinned=np.empty)
+    return {module.__name__: module for module in (cupy, cuda, device, cupy.linalg, *others)}
 
 
 def install():

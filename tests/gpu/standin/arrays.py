@@ -47,9 +47,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             raise ValueError(f"Unsupported dtype {self.values.dtype}")
         self.memory = memory or Memory(self.values.nbytes)
 
-    shape, ndim, size, dtype, strides, nbytes = (
+    shape, ndim, size, dtype, strides, itemsize, nbytes, flags = (
         property(operator.attrgetter(f"values.{name}"))
-        for name in ("shape", "ndim", "size", "dtype", "strides", "nbytes")
+        for name in ("shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags")
     )
     device = property(lambda self: Device(self.memory.device))
     data = property(lambda self: SimpleNamespace(ptr=_contents(self).ctypes.data))
@@ -98,6 +98,18 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         with self.device:
             current_stream().synchronize()
             return np.array(_contents(self), order="C")
+
+    def set(self, values, stream):
+        assert (values.shape, values.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
+        with stream:
+            self.values[...] = values
+            self.memory.write()
+
+    def sum(self):
+        return compute(np.sum, self)
+
+    def reshape(self, shape):
+        return compute(np.reshape, self, shape)
 
     def tolist(self):
         return self.get().tolist()

@@ -2,8 +2,11 @@
 
 import threading
 import weakref
+from types import MappingProxyType
 
 DEVICES = 2
+# By cuBLAS handle.
+MATH_MODES = {}
 
 
 class _Current(threading.local):
@@ -17,6 +20,7 @@ _current = _Current()
 
 class Device:
     compute_capability = "90"
+    attributes = MappingProxyType({"MultiProcessorCount": 1})
     __hash__ = None
 
     def __init__(self, device=None):

@@ -1,6 +1,8 @@
-"""Run CUDA source on the CPU with a C++ compiler, and stand in for cuBLAS."""
+"""Run CUDA source on the CPU with a C++ compiler."""
 
 import ctypes
+import functools
+import hashlib
 import os
 import re
 import shlex
@@ -11,49 +13,54 @@ from pathlib import Path
 import numpy as np
 
 from tests.gpu.standin.arrays import ndarray
-from tests.gpu.standin.hardware import Device
 
 COMPILER = shlex.split(os.environ.get("CXX", "g++"))
 
-_KERNEL = re.compile(r'extern "C" __global__ void (\w+)\(([^)]*)\)')
-_POINTEES = {"i64": np.int64, "int": np.int32, "float": np.float32, "double": np.float64}
+_HERE = Path(__file__).parent
+_OPTIONS = "-std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fcf-protection=none -shared -fPIC"
+_POINTEES = {"i64": "i8", "int": "i4", "unsigned": "u4", "u8": "u1", "float": "f4", "double": "f8"}
 _SCALARS = {"i64": (int, ctypes.c_longlong), "double": (float, ctypes.c_double)}
 
 
-class RawModule:
+class RawKernel:
     """Unlike CuPy's, it checks every argument against the kernel's signature."""
 
-    def __init__(self, code):
-        self._parameters = {name: [*map(str.strip, text.split(","))] for name, text in _KERNEL.findall(code)}
-        launchers = [_launcher(*kernel) for kernel in self._parameters.items()]
-        with tempfile.TemporaryDirectory() as folder:
-            library, header = Path(folder, "kernels.so"), Path(__file__).with_name("warps.h")
-            options = ["-std=c++17", "-O2", "-ffp-contract=off", "-shared", "-fPIC", "-include", header]
-            source = "\n".join([code, *launchers])
+    def __init__(self, code, name, options):
+        (signature,) = re.findall(rf'extern "C" __global__ void .*\b{name}\(([^)]*)\)', code)
+        for macro, value in re.findall(r"#define (Query|Row) (\w+)", code):
+            signature = signature.replace(macro, value)
+        self._parameters = [*map(str.strip, signature.split(","))]
+        call = f"{name}({', '.join(parameter.split()[-1] for parameter in self._parameters)})"
+        head = f'extern "C" bool run(int blocks_, int threads_, int shared_, {signature})'
+        self._run = _library(
+            f"{code}\n{head} {{ return run_grid(blocks_, threads_, shared_, [&] {{ {call}; }}); }}"
+        ).run
+        self._run.restype = ctypes.c_bool
+
+    def __call__(self, grid, block, arguments, shared_mem):
+        (blocks,), (threads,) = grid, block
+        assert 0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0
+        assert shared_mem <= 48 << 10
+        pairs = zip(self._parameters, arguments, strict=True)
+        finished = self._run(blocks, threads, shared_mem, *(_argument(*pair) for pair in pairs))
+        assert finished, "some threads were left waiting, or overran shared memory"
+
+
+@functools.cache
+def _library(source):
+    """Compile ``source``, unless another test process has."""
+    headers = "".join(path.read_text() for path in sorted(_HERE.glob("*.h")))
+    library = _HERE / "__pycache__" / f"{hashlib.sha256((headers + source).encode()).hexdigest()}.so"
+    if not library.exists():
+        library.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+            built, options = Path(folder, library.name), ["-include", _HERE / "instructions.h", "-x", "c++"]
             subprocess.run(
-                [*COMPILER, *options, "-x", "c++", "-", "-o", library], input=source.encode(), check=True
+                [*COMPILER, *_OPTIONS.split(), *options, "-", "-o", built], input=source.encode(), check=True
             )
-            self._library = ctypes.CDLL(library)
-
-    def get_function(self, name):
-        runner = self._library[f"run_{name}"]
-        runner.restype = ctypes.c_bool
-
-        def launch(grid, block, arguments):
-            (blocks,), (threads,) = grid, block
-            assert 0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0
-            pairs = zip(self._parameters[name], arguments, strict=True)
-            assert runner(blocks, threads, *(_argument(*pair) for pair in pairs)), (
-                "a warp diverged at a shuffle"
-            )
-
-        return launch
-
-
-def _launcher(name, parameters):
-    call = f"{name}({', '.join(parameter.split()[-1] for parameter in parameters)})"
-    head = f'extern "C" bool run_{name}(unsigned blocks, unsigned threads, {", ".join(parameters)})'
-    return f"{head} {{ return run_grid(blocks, threads, [&] {{ {call}; }}); }}"
+            built.replace(library)
+    # Holding the interpreter's lock keeps to one launch at a time.
+    return ctypes.PyDLL(library)
 
 
 def _argument(parameter, given):
@@ -62,33 +69,8 @@ def _argument(parameter, given):
         python_type, c_type = _SCALARS[kind]
         assert type(given) is python_type, f"{parameter} was given {given!r}"
         return c_type(given)
+    if given is None:
+        return None
     assert isinstance(given, ndarray) and given.values.flags.c_contiguous, f"{parameter} must be contiguous"
-    assert kind == "void*" or given.dtype == _POINTEES[kind[:-1]], f"{parameter} was given {given.dtype}"
+    assert given.dtype == np.dtype(_POINTEES[kind[:-1]]), f"{parameter} was given {given.dtype}"
     return ctypes.c_void_p(given.data.ptr)
-
-
-_DATA_TYPES = {0: np.float32, 2: np.float16, 3: np.int8, 10: np.int32}
-# Operand, result and compute types that cublasGemmEx accepts together.
-_COMBINATIONS = {(3, 10, 72), (2, 0, 68)}
-
-
-def _by_columns(address, data_type, rows, columns, leading):
-    size = np.dtype(_DATA_TYPES[data_type]).itemsize
-    assert leading >= rows
-    memory = (ctypes.c_char * (size * (leading * (columns - 1) + rows))).from_address(address)
-    return np.ndarray((rows, columns), _DATA_TYPES[data_type], memory, strides=(size, size * leading))
-
-
-def gemm(handle, turn_a, turn_b, m, n, k, alpha, *rest):
-    """``cublasGemmEx`` on the shapes that suit tensor cores. Float sums err as far down as theirs could."""
-    a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, compute, algorithm = rest
-    assert (handle, turn_a, turn_b, algorithm) == (Device().id, 1, 0, -1)
-    assert a_type == b_type and (a_type, c_type, compute) in _COMBINATIONS
-    assert [_by_columns(scalar, c_type, 1, 1, 1).item() for scalar in (alpha, beta)] == [1, 0]
-    left, right = _by_columns(a, a_type, k, m, lda), _by_columns(b, b_type, k, n, ldb)
-    assert not any(size % 16 for size in (a, b, m, k * left.itemsize, left.strides[1], right.strides[1]))
-    left, right = left.astype(np.float64), right.astype(np.float64)
-    products = left.T @ right
-    if c_type == 0:
-        products -= 2 * k * 2.0**-23 * (np.abs(left).T @ np.abs(right))
-    _by_columns(c, c_type, m, n, ldc)[...] = products
