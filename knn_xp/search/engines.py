@@ -77,7 +77,9 @@ class Engine:
     # And that for a row to be verified, if the rows are too many for the cache.
     scattered_byte: float = 0.0
     first_copies: FindCopies = first_copies
+    # Finding the copies of one row on the host, as the survey does, and of all the rows where that is elsewhere.
     thin_row: Cost = Cost(60, 3)
+    thin_on_device: Callable[[int, int], float] | None = None
     # A screen for any plan that searches only the distinct rows. Without one, k copies of each are searched.
     distinct: type[Screen] | None = None
     # A look for repeated rows that is quick enough for a job of so many nanoseconds, which has no survey.
@@ -92,6 +94,9 @@ class Engine:
             min(1.0, rows * width * item_bytes / 4e7) * self.scattered_byte * (200 + width * item_bytes)
         )
         return self.verify_cost(width * (0.4 if item_bytes == 1 else 1)) + scattered
+
+    def thinning_cost(self, rows: int, width: int) -> float:
+        return self.thin_on_device(rows, width) if self.thin_on_device else rows * self.thin_row(width)
 
     def thinned(self, plan: Plan, k: int) -> Plan:
         """Return ``plan`` for rows that are often repeated."""
@@ -144,6 +149,7 @@ PORTABLE_ON_GPU = replace(
     verify_cost=Cost(2, 0.03),
     most_axes=0,
     byte_cost=0.0004,
+    thin_on_device=lambda rows, width: 1.5e6 + rows * (2 + 0.08 * width),
     trees=None,
 )
 

@@ -64,7 +64,7 @@ class Options:
             thinned = min(rows, math.ceil(survey.distinct_rows * kept))
             ties = (survey.copies - kept) * self._verify
             spared = (rows - thinned) * (engine.encode_row(width) + job.queries * self._codes[0].pair(width))
-            if job.queries * ties + spared > rows * engine.thin_row(width):
+            if job.queries * ties + spared > engine.thinning_cost(rows, width):
                 self._rows, self._job = thinned, job._replace(k=min(job.k, thinned))
         self._guide: Embedding | None = None
 

@@ -28,6 +28,9 @@ _TEAM, _MOST_THREADS = 8, 1024
 # Threads that a multiprocessor runs at once, at the registers that these kernels take.
 _RESIDENT = 1024
 _MOST_MEMBER_BITS = 9
+# The steps that a warp of the scan takes in one block.
+_RUN = 192
+_KK = 2
 _QUERY_WARPS, _ROW_WARPS, _STAGES = 2, 2, 3
 SCAN_SHAPE = ("QUERY_WARPS", _QUERY_WARPS), ("ROW_WARPS", _ROW_WARPS), ("STAGES", _STAGES), ("DEPTH", DEPTH)
 
@@ -177,10 +180,6 @@ class TensorScreen(MeasuringScreen):
             shared=_STAGES * (_QUERY_WARPS + _ROW_WARPS) * DEPTH * STRIP * STEP_BYTES,
         )
         return keys._replace(slacks=coded.slacks)
-
-
-_RUN = 192
-_KK = 2
 
 
 @functools.cache
