@@ -233,19 +233,27 @@ def tally(slots: Array, weights: Array, count: int) -> Array:
     """Sum each row's ``weights`` into ``count`` slots, from the first column to the last on every backend."""
     place = place_of(slots)
     xp, (rows, columns) = place.xp, slots.shape
-    if xp is np:
-        cells = (slots + count * np.arange(rows)[:, None]).ravel()
-        totals = np.bincount(cells, weights.ravel(), rows * count)
-        return totals.astype(np.float64, copy=False).reshape(rows, count)
-    totals = xp.zeros((rows, count), dtype=xp.float64, device=place.device)
-    each_row, each_slot = place.arange(rows), place.arange(count)
-    for column in range(columns):
-        if _indexes_like_numpy(totals):
-            totals[each_row, slots[:, column]] += weights[:, column]
-        else:
-            here = slice(column, column + 1)
+    if not _indexes_like_numpy(slots):
+        totals, each_slot = (
+            xp.zeros((rows, count), dtype=xp.float64, device=place.device),
+            place.arange(count),
+        )
+        for here in slices(columns, 1):
             totals += xp.where(slots[:, here] == each_slot, weights[:, here], 0.0)
-    return totals
+        return totals
+    cells = slots + count * place.arange(rows)[:, None]
+    if xp is np:
+        totals = np.bincount(cells.ravel(), weights.ravel(), rows * count)
+        return totals.astype(np.float64, copy=False).reshape(rows, count)
+    totals = xp.zeros(rows * count, dtype=xp.float64, device=place.device)
+    # A device adds in no fixed order, which only equal votes can bear. Others go a column at a time.
+    for here in slices(columns, columns if xp.all(weights == 1) else 1):
+        where, added = (xp.reshape(values[:, here], (-1,)) for values in (cells, weights))
+        if is_torch_array(totals):
+            totals.index_add_(0, where, added)
+        else:
+            xp.add.at(totals, where, added)
+    return xp.reshape(totals, (rows, count))
 
 
 def sqrt(values: Array) -> Array:

@@ -49,6 +49,7 @@ def modules():
         **{name: functools.partial(arrays.compute, getattr(np, name)) for name in _FUNCTIONS.split()},
         **{name: getattr(arrays, name) for name in ("ndarray", "array", "asarray", "from_dlpack", "sort")},
         ascontiguousarray=lambda given, dtype=None: given.astype(dtype or given.dtype, "C", copy=False),
+        add=SimpleNamespace(at=arrays.add_at),
         get_default_memory_pool=lambda: hardware.POOL,
         RawKernel=kernels.RawKernel,
         cuda=cuda,

@@ -131,6 +131,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return compute(np.argpartition, self, kth, axis)
 
 
+def add_at(totals, places, values):
+    """Atomic additions land in any order."""
+    np.add.at(_contents(totals), _contents(places)[::-1], _contents(values)[::-1])
+    totals.memory.write()
+
+
 def sort(values, axis, kind=None):
     return compute(np.sort, values, axis)
 
