@@ -11,6 +11,7 @@ import numpy as np
 from array_api_compat import is_jax_array, is_torch_array, is_writeable_array
 
 from knn_xp.compat import HOST, Array, Place, place_of
+from knn_xp.gpu import make_room
 
 ENGINES = ("auto", "portable", "compiled")
 
@@ -56,10 +57,17 @@ class Backend:
         import torch
 
         handle = torch.cuda.current_stream(self.home.device).cuda_stream
-        # Older versions of PyTorch do not speak the stream protocol themselves.
-        stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
-        with self.work.current(), cupy.cuda.Stream.from_external(stream) if handle else cupy.cuda.Stream.null:
-            yield
+        with self.work.current():
+            if cupy.cuda.get_current_stream().ptr == handle:
+                yield
+                return
+            # Queries may be CuPy arrays, and their answers with them, so each stream waits for the other.
+            self.work.synchronise()
+            # Older versions of PyTorch do not speak the stream protocol themselves.
+            stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+            with cupy.cuda.Stream.from_external(stream) if handle else cupy.cuda.Stream.null:
+                yield
+                self.work.synchronise()
 
     def accept(self, array: Array, name: str) -> Place:
         """Return where ``array`` lives, if it may be used with this training data."""
@@ -91,6 +99,7 @@ def choose_backend(rows: Array, engine: str, device: str | None, queries: int) -
     if device is None and home is HOST:
         return _ON_HOST
     if (gpu := _gpu_for(home, engine, device)) is not None:
+        make_room(gpu, home)
         return Backend(home, gpu, gpu)
     if engine != "portable" and _in_host_memory(rows):
         # NumPy can view these without a copy, which puts the CPU kernels within reach.

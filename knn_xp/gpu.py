@@ -18,6 +18,16 @@ def free_memory(place: Place) -> int:
         return int(max(0, min(free, limit - pool.used_bytes())) if limit else free)
 
 
+def make_room(work: Place, home: Place) -> None:
+    """Have PyTorch give back the blocks that it has cached, which CuPy cannot use, if the card is filling up."""
+    if (home.library, work.library) == ("torch", "cupy"):
+        import torch
+
+        free, total = work.device.mem_info
+        if free < total / 2:
+            torch.cuda.empty_cache()
+
+
 def out_of_memory(place: Place) -> type[Exception]:
     """Return the exception that a failed allocation raises."""
     if place.library == "torch":

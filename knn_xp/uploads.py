@@ -24,6 +24,8 @@ def fetch(rows: Array, place: Place, threads: int) -> Array:
 
     fetched = cupy.empty(rows.shape, move(rows[:0], place).dtype)
     stream = cupy.cuda.get_current_stream()
+    # A per-thread default stream is another one in each thread, which would not wait for this memory's last users.
+    stream.synchronize()
 
     def send(piece: slice) -> None:
         with place.current():

@@ -69,7 +69,8 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
         )
     options = Options(training, engine, job)
     if (bits := options.bits()) is not None:
-        return options.with_fallbacks(bits, finer=[])
+        # On a CPU, readying finer codes would take a good part of the search.
+        return options.with_fallbacks(bits, finer=engine.codes(metric, width) if backend.on_gpu else [])
     # BLAS threads would go on spinning after the survey, in the way of ours.
     with single_threaded_blas() if options.surveyed else contextlib.nullcontext():
         plain = options.over_all_columns() + options.projected()

@@ -80,10 +80,10 @@ class Training:
             numbers = plan.copies.find(rows, largest_k, plan.embedding, self.setting.resources)
             rows = take_rows(rows, numbers)
         chunk = Chunk(plan.screen(rows, plan, self.setting), span.start, numbers, largest_k)
+        if self.setting.backend.on_gpu:
+            # The next search may be on another stream, and another library may reuse the memory of `rows`.
+            self.setting.backend.work.synchronise()
         if whole:
-            if self.setting.backend.on_gpu:
-                # The next search may be on another stream.
-                self.setting.backend.work.synchronise()
             self._kept[plan] = chunk
         return chunk
 

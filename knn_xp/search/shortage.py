@@ -2,7 +2,7 @@
 
 from knn_xp.compat import HOST, Array, Place, item_size
 from knn_xp.dispatch import Backend
-from knn_xp.gpu import free_memory, out_of_memory
+from knn_xp.gpu import free_memory, make_room, out_of_memory
 from knn_xp.search import driver
 from knn_xp.search.planner import Planner
 from knn_xp.search.prepare import Training
@@ -35,6 +35,7 @@ def search_on_gpu(training: Training, planner: Planner, request: driver.Request)
         except out_of_memory(work):
             # The exception holds on to the failed attempt's arrays until this block ends.
             training.forget()
+        make_room(work, training.setting.backend.home)
         resources, free = training.setting.resources, free_memory(work)
         memory = min(resources.memory, 2 * free) // 4
         if memory < _LEAST_MEMORY:

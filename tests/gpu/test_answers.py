@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import knn_xp as kx
+from knn_xp.kernels.cuda import screen
 from tests import oracle
 from tests.samples import NAMES, expected, sample
 
@@ -106,11 +107,25 @@ def test_lists_too_long_for_shared_memory(kernels):
     oracle.assert_matches(found, oracle.kneighbors(X, queries[:3], 5000))
 
 
-def test_a_few_queries_that_the_screen_cannot_help(kernels):
+@pytest.mark.parametrize(("metric", "value"), [("euclidean", 1e9), ("cosine", 0), ("chebyshev", 1e30)])
+def test_a_few_queries_that_tie_with_every_row_are_shared_among_blocks(kernels, monkeypatch, metric, value):
+    monkeypatch.setattr(screen, "_processors", lambda gpu: 7)
+    settle, parts = screen.MeasuringScreen._settle, []
+    monkeypatch.setattr(
+        screen.MeasuringScreen, "_settle", lambda *given: parts.append(given[5]) or settle(*given)
+    )
     X, queries = sample("points")
     queries = np.tile(queries, (25, 1))
-    queries[::200] = 1e9
-    search(kernels, X, queries, 3, "compiled")
+    queries[::300] = value
+    search(kernels, X, queries, 3, "compiled", metric=metric)
+    assert parts == [1, 3]
+
+
+def test_real_queries_against_bits_move_on_to_float16(kernels, monkeypatch):
+    X, queries = sample("bits")
+    queries = np.tile(queries, (3, 1)) + 0.3 * np.random.default_rng(0).standard_normal((72, 150))
+    monkeypatch.delattr(screen.MeasuringScreen, "_scan")
+    assert "as bits" in search(kernels, X, queries, 3, "compiled")[1]
 
 
 def test_leaving_each_row_out(gpu, engine):

@@ -177,6 +177,20 @@ def test_a_full_gpu_says_how_much_is_needed(gpu, engine, leave_free):
         index.search(QUERIES, 3)
 
 
+@pytest.mark.parametrize(("rows", "count", "width"), [(300, 200, 4096), (100_000, 1000, 2)])
+def test_kernels_keep_to_the_memory_limit(kernels, monkeypatch, rows, count, width):
+    monkeypatch.setattr("knn_xp.kernels.cuda.screen._processors", lambda gpu: 132)
+    rng, pool = np.random.default_rng(0), kernels.get_default_memory_pool()
+    index = prepared(
+        kernels.asarray(rng.integers(256, size=(rows, width), dtype=np.uint8)), memory_limit=4 * MIB
+    )
+    gc.collect()
+    pool.free_all_blocks()
+    before = pool.used_bytes() + pool.free_bytes()
+    index.search(rng.integers(256, size=(count, width)), 3)
+    assert pool.used_bytes() + pool.free_bytes() - before < 4 * MIB
+
+
 def test_cached_blocks_count_as_free_memory(cupy):
     before = kx.Index(X, device="cuda", copy=False).setting.resources.memory
     cupy.empty(before // 4, cupy.uint8)

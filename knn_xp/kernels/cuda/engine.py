@@ -40,7 +40,7 @@ _FOR_FLOATS, _FOR_BYTES = (
         direct=MeasuringScreen,
         screened=TensorScreen,
         codes=functools.partial(_codes, of_bytes=of_bytes),
-        setup=1e5,
+        setup=3e5,
         encode_row=Cost(0.3, 0.003),
         direct_work=_direct_work,
         verify_cost=Cost(0.2, 1e-3),

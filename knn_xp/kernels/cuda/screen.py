@@ -21,7 +21,7 @@ from knn_xp.kernels.cuda.launch import (
 from knn_xp.metrics import LANES
 from knn_xp.search.plan import NotPruning, Plan, Setting
 from knn_xp.search.prepare import require_finite
-from knn_xp.search.select import Neighbours
+from knn_xp.search.select import Neighbours, merge
 
 # Threads that share a pair, and the most in a block.
 _TEAM, _MOST_THREADS = 8, 1024
@@ -61,7 +61,8 @@ class MeasuringScreen:
 
     def tiling(self, queries: int, k: int) -> tuple[int, int]:
         groups = self._groups(self._member_bits(queries, k))
-        memory = 8 * groups + 128 * k + self._coded_bytes + 2 * self._rows.shape[1] * self._rows.itemsize + 64
+        # A query may be fetched as 64-bit numbers, and then converted.
+        memory = 8 * groups + 128 * k + self._coded_bytes + 16 * self._rows.shape[1] + 64
         blocks = -(-queries * memory // self._setting.resources.for_tile)
         return -(-queries // max(1, blocks)), 1
 
@@ -75,12 +76,15 @@ class MeasuringScreen:
         threads = min(_MOST_THREADS, 1 << threads.bit_length() - 1)
         allowed = max(self._allowance * self._rows.shape[0] * max(count, 32) + 8 * k * count, 0)
         found, unfinished = self._settle(
-            queries, k, radii, threads, min(32 * threads + 16 * k, allowed / count)
+            queries, k, radii, threads, 1, min((32 * threads + 16 * k) * count, allowed)
         )
         if unfinished.shape[0]:
             # A query with many rows to verify would keep the whole card waiting for its one small block.
             left = take_rows(queries, unfinished), k, take_rows(radii, unfinished)
-            again, failed = self._settle(*left, _MOST_THREADS, allowed / unfinished.shape[0])
+            parts = min(
+                self._processors // unfinished.shape[0], self._rows.shape[0] // (16 * k + _MOST_THREADS)
+            )
+            again, failed = self._settle(*left, _MOST_THREADS, max(1, parts), allowed)
             if failed.shape[0]:
                 raise NotPruning
             for values, update in zip(found, again, strict=True):
@@ -88,25 +92,30 @@ class MeasuringScreen:
         return found
 
     def _settle(
-        self, queries: Array, k: int, radii: Array, threads: int, budget: float
+        self, queries: Array, k: int, radii: Array, threads: int, parts: int, allowed: float
     ) -> tuple[Neighbours, Array]:
-        """Return the answers, and the queries that have none as they would verify more than ``budget`` rows."""
+        """Search with ``parts`` blocks for each query, which may each verify their share of ``allowed`` rows.
+
+        Return the answers, and the queries that have none because a block gave up.
+        """
         count, keys = queries.shape[0], self._scan(queries, k)
-        found = Neighbours(empty((count, k), np.float64), empty((count, k), np.int64))
-        unfinished = empty(1 + count, np.int32, zeroed=True)
-        room = 2 * max(threads, 2 * k)
-        fits = 16 + 12 * room <= MOST_SHARED
+        groups = keys.lowest.shape[1]
+        groups_each = -(-groups // parts)
+        parts = -(-groups // groups_each)
+        blocks, room = count * parts, 2 * max(threads, 2 * k)
+        found = Neighbours(empty((count, parts * k), np.float64), empty((count, parts * k), np.int64))
+        gave_up, fits = empty(1 + blocks, np.int32, zeroed=True), 16 + 12 * room <= MOST_SHARED
         launch(
             "settle",
             self._pair_macros(queries),
-            *(count, threads),
+            *(blocks, threads),
             *(queries, self._rows, *self._rows.shape, self._stride),
-            *(keys.lowest, keys.lowest.shape[1], keys.member_bits, radii, keys.slacks, *self._bound),
-            *(k, room, None if fits else empty((count, room * 3 // 2), np.float64)),
-            *(int(min(budget, 2**62)), unfinished, *found),
+            *(keys.lowest, groups, groups_each, keys.member_bits, radii, keys.slacks, *self._bound),
+            *(k, room, None if fits else empty((blocks, room * 3 // 2), np.float64)),
+            *(int(min(allowed / blocks, 2**62)), gave_up, *found),
             shared=16 + 12 * room * fits,
         )
-        return found, unfinished[1 : 1 + int(unfinished[0])]
+        return merge(found, k=k) if parts > 1 else found, gave_up[1 : 1 + int(gave_up[0])]
 
     def _pair_macros(self, queries: Array) -> Macros:
         return pair_macros(self._setting.metric, c_type(queries), c_type(self._rows))
@@ -115,7 +124,8 @@ class MeasuringScreen:
         """Balance the cost of more keys against that of verifying a whole group when it holds two neighbours."""
         count, width = self._rows.shape
         balanced = (12 * (count / (k + 1)) ** 2 / (width * self._rows.itemsize + 128)) ** (1 / 3)
-        members = min(balanced, self._most_members(queries))
+        to_fit = 32 * queries * count / self._setting.resources.for_tile
+        members = min(balanced, max(to_fit, self._most_members(queries)))
         return max(1, min(_MOST_MEMBER_BITS, round(math.log2(members))))
 
     def _most_members(self, queries: int) -> float:

@@ -38,7 +38,7 @@ struct List {
 
     // A bitonic network whose comparisons all point one way, so that any length will do.
     INLINE void sort_by_network(int length) const {
-        for (int size = 2; size < 2 * length; size *= 2)
+        for (unsigned size = 2; size / 2 < length; size *= 2)
             for (int gap = size / 2, flip = size - 1; gap; gap /= 2, flip = gap) {
                 for (int pair = threadIdx.x;; pair += blockDim.x) {
                     int low = pair + (pair & -gap), high = low ^ flip;
@@ -54,20 +54,23 @@ struct List {
     }
 };
 
-// `bound` holds the fields of knn_xp.kernels.cuda.code.Bound. A query that would verify more than `budget` rows is
-// given up, and added to `unfinished`, whose first entry counts them. Lists too long for shared memory are in `spill`.
+// Each block answers one query from `groups_each` of its groups. `scores` to `floor` are code.Bound. A block that
+// would verify more than `budget` rows gives up, and adds its query to `unfinished`, whose first entry counts them.
+// Lists too long for shared memory are in `spill`.
 extern "C" __global__ void __launch_bounds__(1024) settle(
-    const Query* queries, const Row* rows, i64 row_count, i64 width, i64 stride, int* keys, i64 groups,
-    i64 member_bits, const double* radii, const double* slacks, i64 scores, double factor, double offset, i64 root,
+    const Query* queries, const Row* rows, i64 row_count, i64 width, i64 stride, int* keys, i64 all_groups,
+    i64 groups_each, i64 member_bits, const double* radii, const double* slacks, i64 scores, double factor, double offset, i64 root,
     double scale, i64 squared, double gain, double floor, i64 k, i64 room, double* spill, i64 budget,
     int* unfinished, double* distances, i64* indices
 ) {
-    const i64 query = blockIdx.x;
+    const unsigned parts = (unsigned)(all_groups + groups_each - 1) / (unsigned)groups_each;
+    const i64 block = blockIdx.x, query = blockIdx.x / parts;
+    const int first_group = blockIdx.x % parts * groups_each, groups = min(groups_each, all_groups - first_group);
     const int thread = threadIdx.x, threads = blockDim.x, members = 1 << member_bits, mask = members - 1;
     const double infinity = __longlong_as_double(0x7ff0000000000000);
-    LowestTwo* lowest = (LowestTwo*)keys + query * groups;
+    LowestTwo* lowest = (LowestTwo*)keys + query * all_groups + first_group;
     int& listed = *(int*)shared_memory;
-    double* memory = spill ? spill + query * (room + room / 2) : (double*)(shared_memory + 1);
+    double* memory = spill ? spill + block * (room + room / 2) : (double*)(shared_memory + 1);
     const List list = {memory, (int*)(memory + room)};
 
     // The highest key of any row within `radius`. It stays below the keys that mark a row as taken.
@@ -81,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(1024) settle(
     int limit = limit_for(radii[query]);
 
     // Each of a few times k buckets offers its lowest key, and the best k of those become the first slots to verify.
-    const int buckets = min(groups, max((i64)threads, 3 * k));
+    const int buckets = min((i64)groups, max((i64)threads, 3 * k));
     for (int bucket = thread; bucket < buckets; bucket += threads) {
         int least = NO_KEY, leader = bucket;
 #pragma unroll 4
@@ -96,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(1024) settle(
     int kept = 0, held = min((i64)buckets, k);
     for (int place = thread; place < held; place += threads) {
         int key = (int)list.values[place], group = list.numbers[place];
-        list.numbers[place] = key <= limit ? slot_of(group, key & mask, member_bits) : NOBODY;
+        list.numbers[place] = key <= limit ? slot_of(first_group + group, key & mask, member_bits) : NOBODY;
         lowest[group].first = key_of(NO_KEY, key & mask, mask);
     }
     __syncthreads();
@@ -131,7 +134,7 @@ extern "C" __global__ void __launch_bounds__(1024) settle(
                 if (member == leader && two.first > limit) continue;
                 int place = atomicAdd(&listed, 1);
                 if (place >= room) break;
-                list.numbers[place] = slot_of(group, member, member_bits);
+                list.numbers[place] = slot_of(first_group + group, member, member_bits);
             }
             if (member <= last) break;
         }
@@ -143,7 +146,7 @@ extern "C" __global__ void __launch_bounds__(1024) settle(
 
     for (int place = thread; place < k; place += threads) {
         bool filled = place < kept && list.numbers[place] != NOBODY;
-        distances[query * k + place] = filled ? list.values[place] : infinity;
-        indices[query * k + place] = filled ? list.numbers[place] : NO_ROW;
+        distances[block * k + place] = filled ? list.values[place] : infinity;
+        indices[block * k + place] = filled ? list.numbers[place] : NO_ROW;
     }
 }

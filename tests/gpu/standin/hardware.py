@@ -45,12 +45,13 @@ class Device:
 
 
 class Stream:
-    def __init__(self, non_blocking=False):
-        self.device_id, self.waits = Device().id, 0
+    def __init__(self, non_blocking=False, ptr=None):
+        self.device_id, self.waits, self.ptr = Device().id, 0, id(self) if ptr is None else ptr
 
     @classmethod
     def from_external(cls, stream):
-        return _external.setdefault(stream.__cuda_stream__()[1], cls())
+        handle = stream.__cuda_stream__()[1]
+        return _external.setdefault(handle, cls(ptr=handle))
 
     def synchronize(self):
         self.waits += 1
@@ -64,7 +65,7 @@ class Stream:
 
 
 _external = {}
-_defaults = [Stream() for _ in range(DEVICES)]
+_defaults = [Stream(ptr=0) for _ in range(DEVICES)]
 Stream.null = _defaults[0]
 
 
