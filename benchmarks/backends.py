@@ -206,11 +206,15 @@ def _labels_out(workload: Workload, repeats: int) -> dict[str, Any]:
 
 def compare(workload: Workload, repeats: int, only_gpu: bool) -> dict[str, Any]:
     """Return every contestant's times, peak memory and wrong queries."""
-    measured = {
-        f"{device.name}: {name}": measure(device, build, workload, repeats)
-        for device in devices()
-        for name, build in _contestants(device, workload, only_gpu)
-    }
+    measured = {}
+    for device in devices():
+        for name, build in _contestants(device, workload, only_gpu):
+            try:
+                measured[f"{device.name}: {name}"] = measure(device, build, workload, repeats)
+            except Exception as error:
+                if OURS in name:
+                    raise
+                print(f"{name} failed on {workload}: {error!r:.200}")
     wrong, checked = count_wrong(workload, [answer for answer, _ in measured.values()], effort=4e9)
     entries = {
         name: entry | {"wrong": count}

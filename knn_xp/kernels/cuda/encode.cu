@@ -39,9 +39,9 @@ INLINE ToUnit to_unit(const Row* row, int width) {
 }
 
 // Code a word of bytes that need no rounding: as they are, or as bits if each is `zero` or `one`.
-INLINE bool code_exactly(const unsigned* quads, int quad_count, int word, int words, int zero, int one, unsigned& code) {
+INLINE bool code_exactly(const unsigned* quads, int count, int word, int words, int zero, int one, unsigned& code) {
     if (CODE != BITS) {
-        code = word < quad_count ? quads[word] : 0;
+        code = word < count ? quads[word] : 0;
         return true;
     }
     unsigned zeros = zero * 0x01010101u, change = zero ^ one, strays = code = 0;
@@ -49,7 +49,7 @@ INLINE bool code_exactly(const unsigned* quads, int quad_count, int word, int wo
 #pragma unroll
     for (int layer = 0; layer < LAYERS; layer++) {
         int quad = layer * words + word;
-        unsigned changed = quad < quad_count ? quads[quad] ^ zeros : 0, bits = changed >> shift & 0x01010101u;
+        unsigned changed = quad < count ? quads[quad] ^ zeros : 0, bits = changed >> shift & 0x01010101u;
         strays |= bits * change ^ changed;
         code |= bits << layer;
     }
@@ -90,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(256) encode(
                     if (CODE == HALVES) squares += coded * coded;
                 }
         }
-        if (CODE != HALVES) whole_squares = CODE == BITS ? whole_squares + __popc(code) : __dp4a(code, code, whole_squares);
+        if (CODE != HALVES) whole_squares += CODE == BITS ? __popc(code) : __dp4a(code, code, 0u);
         // Queries are the left operand, whose four words alternate between the two rows that a lane holds.
         int lower = slot / 8 % 2, second = word % 2;
         i64 fragment = (slot / STRIP * steps + word / STEP_WORDS) * FRAGMENTS + slot % STRIP / 16;

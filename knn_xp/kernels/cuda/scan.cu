@@ -64,6 +64,11 @@ INLINE void accumulate(Sums& sums, const Operands& step) {
     }
 }
 
+template <int size>
+INLINE void start_copies(uint4* to, const uint4* from) {
+    for (int place = 0; place < size; place += LANES) start_copy(to + place, from + place);
+}
+
 // A float score that is not negative sorts like its bits, and a negative one is below every limit either way.
 INLINE int bound_of(float sum, int query_term, int row_term, int) {
     return __float_as_int(fmaf(sum, -2, __int_as_float(query_term) + __int_as_float(row_term)));
@@ -113,11 +118,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) scan(
     auto following = [](int stage) { return stage == (STAGES - 1) * STAGE ? 0 : stage + STAGE; };
     auto copy_next_slab = [&] {
         if (query_slabs_left-- > 0)
-            for (int place = 0; place < QUERY_PART; place += LANES)
-                start_copy(held_queries + filling + row_warp * QUERY_PART + place, next_queries + next_slab * SLAB + place);
-        if (row_slabs_left-- > 0)
-            for (int place = 0; place < ROW_PART; place += LANES)
-                start_copy(held_rows + filling + query_warp * ROW_PART + place, next_rows + place);
+            start_copies<QUERY_PART>(held_queries + filling + row_warp * QUERY_PART, next_queries + next_slab * SLAB);
+        if (row_slabs_left-- > 0) start_copies<ROW_PART>(held_rows + filling + query_warp * ROW_PART, next_rows);
         close_batch_of_copies();
         next_rows += SLAB, next_slab = next_slab + 1 == slabs ? 0 : next_slab + 1, filling = following(filling);
     };
@@ -154,7 +156,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) scan(
 #pragma unroll
         for (int n = 0; n < 2 * FRAGMENTS; n++) {
             const int holder = 4 * n + lane % 4, position = strip * (STRIP / 4) + 2 * n, member = position & mask;
-            const int terms[] = {__shfl_sync(WHOLE_WARP, row_term.x, holder), __shfl_sync(WHOLE_WARP, row_term.y, holder)};
+            const int terms[] = {
+                __shfl_sync(WHOLE_WARP, row_term.x, holder), __shfl_sync(WHOLE_WARP, row_term.y, holder)
+            };
 #pragma unroll
             for (int query = 0; query < 2 * FRAGMENTS; query++) {
                 auto key = [&](int odd) {

@@ -59,9 +59,9 @@ struct List {
 // Lists too long for shared memory are in `spill`.
 extern "C" __global__ void __launch_bounds__(1024) settle(
     const Query* queries, const Row* rows, i64 row_count, i64 width, i64 stride, int* keys, i64 all_groups,
-    i64 groups_each, i64 member_bits, const double* radii, const double* slacks, i64 scores, double factor, double offset, i64 root,
-    double scale, i64 squared, double gain, double floor, i64 k, i64 room, double* spill, i64 budget,
-    int* unfinished, double* distances, i64* indices
+    i64 groups_each, i64 member_bits, const double* radii, const double* slacks, i64 scores, double factor,
+    double offset, i64 root, double scale, i64 squared, double gain, double floor, i64 k, i64 room, double* spill,
+    i64 budget, int* unfinished, double* distances, i64* indices
 ) {
     const unsigned parts = (unsigned)(all_groups + groups_each - 1) / (unsigned)groups_each;
     const i64 block = blockIdx.x, query = blockIdx.x / parts;

@@ -53,7 +53,7 @@ static unsigned __vsetne4(unsigned left, unsigned right) {
     return over_bytes(left, right, [](int one, int other, int shift) { return unsigned(one != other) << shift; });
 }
 static unsigned __vabsdiffu4(unsigned left, unsigned right) {
-    return over_bytes(left, right, [](int one, int other, int shift) { return unsigned(std::abs(one - other)) << shift; });
+    return over_bytes(left, right, [](int one, int other, int shift) { return 1u * std::abs(one - other) << shift; });
 }
 static unsigned __dp4a(unsigned left, unsigned right, unsigned sum) {
     return sum + over_bytes(left, right, [](int one, int other, int) { return one * other; });

@@ -94,7 +94,10 @@ static void run_thread() {
     static bool intact;
     for (intact = true; blockIdx.x < gridDim.x;) {
         kernel();
-        end_of_block.meet(blockDim.x, [] { blockIdx.x = (intact = refresh_shared_memory()) ? blockIdx.x + 1 : gridDim.x; });
+        end_of_block.meet(blockDim.x, [] {
+            intact = refresh_shared_memory();
+            blockIdx.x = intact ? blockIdx.x + 1 : gridDim.x;
+        });
     }
     finished += intact;
     jump_to(scheduler);
@@ -119,7 +122,10 @@ __attribute__((noinline)) static void run_until_it_waits(unsigned number) {
 static bool run_grid(unsigned blocks, unsigned threads, unsigned shared, std::function<void()> call) {
     gridDim.x = blocks, blockDim.x = threads, blockIdx.x = finished = 0, shared_bytes = shared, kernel = call;
     refresh_shared_memory();
-    for (unsigned number = 0; number < threads; number++) threads_of_block[number].started = false, ready.push_back(number);
+    for (unsigned number = 0; number < threads; number++) {
+        threads_of_block[number].started = false;
+        ready.push_back(number);
+    }
     while (!ready.empty()) {
         unsigned number = ready.back();
         ready.pop_back();
