@@ -3,6 +3,7 @@
 import functools
 from dataclasses import replace
 from typing import NamedTuple
+from unittest import mock
 
 import array_api_strict
 import numpy as np
@@ -11,11 +12,12 @@ from numba import njit
 
 import knn_xp as kx
 from knn_xp.compat import place_of
+from knn_xp.kernels.cpu import direct, staging
 from knn_xp.kernels.cpu import screen as code_screen
-from knn_xp.kernels.cpu import staging
 from knn_xp.kernels.cpu.bounds import floor_of, screen_radius
 from knn_xp.kernels.cpu.candidates import Scored, collect, empty_pending
-from knn_xp.kernels.cpu.distance import as_matrix
+from knn_xp.kernels.cpu.costs import Way
+from knn_xp.kernels.cpu.distance import as_held
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.marking import score_panels
 from knn_xp.kernels.cpu.scan import empty_scratch
@@ -25,7 +27,6 @@ from knn_xp.search import product
 from knn_xp.search.embedding import Embedding, contracted
 from knn_xp.search.leaves import Leaves
 from knn_xp.search.plan import Plan, Setting
-from knn_xp.search.select import Neighbours
 from tests import oracle, plans
 from tests.hostile import hostile, pick
 
@@ -171,17 +172,16 @@ def screen_holds(case, abreast):
 
 
 def staging_holds(case):
-    def nearest(queries, k, radii):
-        best = Neighbours(np.empty((len(radii), k)), np.empty((len(radii), k), np.int64))
-        matrices = as_matrix(queries), as_matrix(case.X)
-        staging.nearest_abreast(case.setting.metric, *matrices, (0, len(case.X)), radii, best, 1 << 20)
-        return best
+    metric, rows = case.setting.metric, as_held(case.X)
 
-    staging._constants.cache_clear()
-    try:
-        return case.setting.metric.name in ("cosine", "hamming") or finds_rows_at_the_radius(case, nearest)
-    finally:
-        staging._constants.cache_clear()
+    def nearest(queries, k, radii):
+        queries = as_held(queries)
+        job = metric, len(queries), rows.shape[1], rows.itemsize, queries.itemsize
+        with mock.patch.object(direct, "quickest_way", return_value=Way(True, len(queries), 1)):
+            route = direct.route_for.__wrapped__(job, 0, len(rows), k, 1, 1 << 20)
+        return direct.follow(route, queries, rows, radii)[0]
+
+    return metric.name in ("cosine", "hamming") or finds_rows_at_the_radius(case, nearest)
 
 
 BOUNDS = {

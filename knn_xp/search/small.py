@@ -1,13 +1,16 @@
 """A short cut for plain NumPy searches that take less time than building an index for them would."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from knn_xp.metrics import get_metric
 from knn_xp.search.engines import kernels_loaded
-from knn_xp.search.select import Neighbours, without_self
+from knn_xp.search.select import Neighbours
+
+if TYPE_CHECKING:
+    from knn_xp.kernels.cpu.small import SmallSearch
 
 
 def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, Any]) -> Neighbours | None:
@@ -19,19 +22,24 @@ def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, A
         type(X) is type(asked) is np.ndarray and type(k) is int and type(metric) is str and kernels_loaded()
     ):
         return None
-    if not (X.ndim == asked.ndim == 2 and X.dtype.kind in "biuf" and asked.dtype.kind in "biuf"):
-        return None
-    (rows, width), wanted = X.shape, k + (queries is None)
-    if not (0 < k <= wanted <= rows and asked.shape[1] == width and asked.size):
-        return None
-    found = _kernel()(get_metric(metric), X, asked, wanted)
-    if found is None:
-        return None
-    return found if queries is not None else without_self(found, np.arange(rows))
+    search = _search_for(metric, X.shape, asked.shape, (X.dtype, asked.dtype), k, queries is None)
+    return search and search(X, asked)
 
 
-@functools.cache
-def _kernel() -> Any:
-    from knn_xp.kernels.cpu.direct import nearest_if_small
+@functools.lru_cache(256)
+def _search_for(
+    metric: str,
+    shape: tuple[int, ...],
+    asked: tuple[int, ...],
+    dtypes: tuple[np.dtype, np.dtype],
+    k: int,
+    own: bool,
+) -> "SmallSearch | None":
+    from knn_xp.kernels.cpu.small import SmallSearch
 
-    return nearest_if_small
+    if not (len(shape) == len(asked) == 2 and all(dtype.kind in "biuf" for dtype in dtypes)):
+        return None
+    if not (0 < k <= shape[0] - own and asked[1] == shape[1] and 0 not in asked):
+        return None
+    search = SmallSearch(get_metric(metric), shape, asked[0], dtypes, k, own)
+    return search if search.fits else None

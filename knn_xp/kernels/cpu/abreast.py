@@ -21,7 +21,7 @@ from knn_xp.kernels.cpu.bounds import (
 )
 from knn_xp.kernels.cpu.distance import Matrix, finish_sums
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, Format, term_place
-from knn_xp.kernels.cpu.jit import helper, inline, layer, whole_vectors
+from knn_xp.kernels.cpu.jit import helper, inline, layer, shared, whole_vectors
 from knn_xp.kernels.cpu.keeping import RADIUS, keep_rows
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering_abreast, keep_best, listed
 from knn_xp.kernels.cpu.transpose import set_abreast
@@ -63,7 +63,7 @@ class Run(NamedTuple):
 
 
 class Search(NamedTuple):
-    """A block of queries with room for their answers, and the memory that `empty_memory` gives.
+    """A block of queries with room for their answers, and the memory that `divide` gives.
 
     ``row_terms`` are those of all the rows, laid out as in panels, or empty if rows have no slack.
     """
@@ -98,23 +98,44 @@ class _Scratch(NamedTuple):
     minima: np.ndarray
 
 
-def empty_memory(
-    queries: int, rows: int, words: int, k: int, memory: int, *, in_turn: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the last three fields of a `Search`, in about ``memory`` bytes.
+class Room(NamedTuple):
+    """The sizes of a search's memory: its groups, the words of each and those they share, and a ranking's length."""
+
+    groups: int
+    size: int
+    shared: int
+    length: int
+
+
+def room_for(queries: int, rows: int, words: int, k: int, memory: int, *, in_turn: bool) -> Room:
+    """Return sizes that take about ``memory`` bytes at most.
 
     Groups go through the rows together, which shares their trips from memory, unless they go ``in_turn``.
     """
     # A list that has just been tightened holds a little over k rows for each query.
     capacity = whole_vectors(max(160, min(rows + LANES, 3 * min(queries, SHORT) * k + 256, memory // 256)))
-    size, length = LINE + _HEADER + SHORT * words + (SHORT + 1) * capacity, capacity + LANES
+    size, length = _HEADER + SHORT * words + (SHORT + 1) * capacity, capacity + LANES
     groups = 1 if in_turn else max(1, min(-(-queries // SHORT), _MOST_GROUPS, memory // (8 * size)))
-    shared = LINE + 4 * length + SHORT * min(capacity, _SETS * k)
-    return (
-        np.empty((groups, size), np.int32),
-        np.empty(shared, np.int32),
-        np.empty((RANKING_ROWS, length)),
-    )
+    return Room(groups, size, 4 * length + SHORT * min(capacity, _SETS * k), length)
+
+
+@shared
+def words_in(room: Room) -> int:
+    return LINE + room.groups * room.size + room.shared + 2 * RANKING_ROWS * room.length
+
+
+@inline
+def divide(memory: np.ndarray, room: Room) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cut int32 memory into the last three fields of a `Search`."""
+    groups, rest = cut(memory[line_start(memory) :], room.groups * room.size)
+    common, rest = cut(rest, room.shared)
+    ranking = rest[: 2 * RANKING_ROWS * room.length].view(np.float64)
+    return groups.reshape(room.groups, room.size), common, ranking.reshape(RANKING_ROWS, room.length)
+
+
+@inline
+def cut(memory: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    return memory[:size], memory[size:]
 
 
 @inline
@@ -126,7 +147,6 @@ def line_start(memory: np.ndarray) -> int:
 @inline
 def group_of(search: Search, number: int) -> Group:
     memory, capacity = search.groups[number], search.ranking.shape[1] - LANES
-    memory = memory[line_start(memory) :]
     scores = _HEADER + SHORT * search.form.words
     slots = scores + SHORT * capacity
     return Group(
@@ -199,7 +219,7 @@ def _of_row(search: Search, slot: int, term: int) -> np.float32:
 
 @inline
 def _scratch(search: Search) -> _Scratch:
-    memory, size = search.shared[line_start(search.shared) :], search.ranking.shape[1]
+    memory, size = search.shared, search.ranking.shape[1]
     floats = memory.view(np.float32)
     return _Scratch(memory, memory[size:], memory[2 * size :], floats[3 * size :], floats[4 * size :])
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import COUNT_NORM, Matrix, as_matrix, pair_sum, values
+from knn_xp.kernels.cpu.distance import COUNT_NORM, Matrix, as_matrix, copied_bytes, pair_sum, values
 from knn_xp.kernels.cpu.jit import inline, kernel
 from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.vectors import load, splat, total
@@ -22,9 +22,7 @@ class EqualRows:
     """Rows in sets of equal ones. Set i is ``members[starts[i]:starts[i + 1]]``, and begins with ``firsts[i]``."""
 
     def __init__(self, rows: np.ndarray) -> None:
-        table = np.zeros((1 << (3 * len(rows) // 2).bit_length(), 2), np.uint32)
-        lists = np.empty((4, len(rows) + 1), np.int32)
-        count = _find_sets(as_matrix(rows), mixture(rows.shape[1]), table, lists)
+        count, lists = _sets_of(rows, 1)
         self.firsts, self.starts, self.members = lists[0, :count], lists[1, : count + 1], lists[2, :-1]
 
     def with_copies(self, found: Neighbours, k: int) -> Neighbours:
@@ -35,16 +33,34 @@ class EqualRows:
         return best
 
 
+def _sets_of(rows: np.ndarray, step: int) -> tuple[int, np.ndarray]:
+    """Do `_find_sets` for every ``step``-th row."""
+    if step > 1 and copied_bytes(rows):
+        rows, step = rows[::step], 1
+    count, (data, size, width) = -(-len(rows) // step), as_matrix(rows)
+    table, lists = (
+        np.zeros((1 << (3 * count // 2).bit_length(), 2), np.uint32),
+        np.empty((4, count + 1), np.int32),
+    )
+    # Named tuples take Numba longer to recognise than a small sample takes.
+    return _find_sets(data, size, width, step, mixture(width), table, lists), lists
+
+
+def sampling_step(count: int, width: int, work: float, memory: int) -> int:
+    """Return the step of a sample that would show repeated rows, or 0 if ``work`` nanoseconds cannot repay it."""
+    # By the birthday effect, a sample this small shows rows that have more than a few copies.
+    step, each = 1 + math.isqrt(count) // 2, THIN_ROW(width)
+    size = -(-count // step)
+    return 0 if work < max(12 * (2500 + size * each), 2 * count * each) or 8 * size * width > memory else step
+
+
+def shows_copies(rows: np.ndarray, step: int) -> bool:
+    return step > 0 and _sets_of(rows, step)[0] < -(-len(rows) // step) - 2
+
+
 def worth_thinning(rows: np.ndarray, work: float, memory: int) -> bool:
     """Tell whether a search of ``work`` nanoseconds should leave out repeated rows, if it can afford to look."""
-    count, each = len(rows), THIN_ROW(rows.shape[1])
-    # By the birthday effect, a sample this small shows rows that have more than a few copies.
-    step = 1 + math.isqrt(count) // 2
-    size = -(-count // step)
-    if work < max(6 * (4000 + size * each), 2 * count * each) or 8 * size * rows.shape[1] > memory:
-        return False
-    sample = rows[::step]
-    return len(EqualRows(sample).firsts) < len(sample) - 2
+    return shows_copies(rows, sampling_step(len(rows), rows.shape[1], work, memory))
 
 
 def first_copies(rows: np.ndarray, copies: int, embedding: Embedding, resources: Resources) -> np.ndarray:
@@ -57,17 +73,27 @@ def first_copies(rows: np.ndarray, copies: int, embedding: Embedding, resources:
 
 
 @kernel
-def _find_sets(rows: Matrix, weights: np.ndarray, table: np.ndarray, lists: np.ndarray) -> int:
+def _find_sets(
+    data: np.ndarray,
+    item_size: int,
+    width: int,
+    step: int,
+    weights: np.ndarray,
+    table: np.ndarray,
+    lists: np.ndarray,
+) -> int:
     """Fill in the firsts, starts and members of the sets, and return how many there are.
 
     Each entry of ``table`` holds a hash and, counting from 1, its set's number.
     """
     firsts, starts, members, sets = lists[0], lists[1], lists[2], lists[3, :-1]
-    count, last = 0, len(table) - 1
+    rows, count, last = Matrix(data, item_size, width), 0, len(table) - 1
     for row in range(len(sets)):
         lanes = splat(0, np.float64)
         for column in range(0, rows.width, LANES):
-            lanes = lanes + values(rows, row, column) * load(weights, np.float64, column, rows.width - column)
+            lanes = lanes + values(rows, row * step, column) * load(
+                weights, np.float64, column, rows.width - column
+            )
         bits = np.float64(total(lanes)).view(np.int64)
         digest = ((bits ^ (bits >> 32)) * 0x2545F4914F6CDD1D >> 32) & 0xFFFFFFFF
         slot = digest & last
@@ -75,7 +101,7 @@ def _find_sets(rows: Matrix, weights: np.ndarray, table: np.ndarray, lists: np.n
             slot = (slot + 1) & last
         number = int(np.int64(table[slot, 1])) - 1
         # Hashes only propose copies.
-        if number < 0 or pair_sum(COUNT_NORM, rows, row, rows, np.int64(firsts[number])) != 0:
+        if number < 0 or pair_sum(COUNT_NORM, rows, row * step, rows, firsts[number] * step) != 0:
             number, firsts[count], starts[count] = count, row, 0
             count += 1
             table[slot, 0], table[slot, 1] = digest, count

@@ -2,7 +2,9 @@
 
 import functools
 import math
+from typing import NamedTuple
 
+from knn_xp.kernels.cpu.crew import threads_for
 from knn_xp.kernels.cpu.distance import CACHED_BYTES
 from knn_xp.kernels.cpu.jit import NARROWER
 from knn_xp.kernels.cpu.singly import TOGETHER, estimates_pay
@@ -18,8 +20,8 @@ _COSINE = Cost(10, 0.1 * NARROWER), Cost(10, 0.04 * NARROWER)
 _ESTIMATE = Cost(2, 0.022 * NARROWER)
 # For a row: against 16 queries, by its words; and to be coded, by its columns.
 _AGAINST_A_GROUP, _CODE = Cost(0.9 * NARROWER, 0.17 * NARROWER), Cost(0.5, 0.015)
-# For a query that goes singly, by its k.
-_SELECT_SINGLY = Cost(100, 20)
+# For a query that goes singly, by its k; and to merge the answers from one more part of the rows.
+_SELECT_SINGLY, _MERGE = Cost(100, 20), Cost(100, 6)
 _CACHED_BYTE, _FAR_BYTE = 0.008, 0.025
 # To start on a block of queries abreast and on each of its groups, and the queries that share the coding of a row.
 _BLOCK, _GROUP, _SHARING = 3000, 600, 256
@@ -55,3 +57,30 @@ def singly_and_abreast(
     )
     select = selection_work(rows, k) * math.sqrt(SHORT / min(batch, SHORT))
     return singly, abreast + select + (0 if in_bytes else k * decide)
+
+
+class Way(NamedTuple):
+    """Whether queries go abreast, how many a thread takes at a time, and into how many parts the rows are cut."""
+
+    abreast: bool
+    block: int
+    parts: int
+
+
+def quickest_way(
+    metric: Metric, rows: int, width: int, item_bytes: int, count: int, k: int, threads: int, may_group: bool
+) -> Way:
+    """Choose how a job is shared among up to ``threads``: by its queries, or by its rows."""
+    threads = threads_for(count * direct_work(metric, rows, width, item_bytes, count, k), threads)
+    times = {}
+    for abreast in (False, True) if may_group else (False,):
+        step = SHORT if abreast else 1
+        # Several blocks each even out the threads, if a block is long enough to share the coding of the rows.
+        blocks = threads * max(1, count // (threads * _SHARING)) if threads > 1 else 1
+        block = min(count, -(-count // (blocks * step)) * step)
+        each = singly_and_abreast(metric, rows, width, item_bytes, block, k)[abreast]
+        times[Way(abreast, block, 1)] = blocks // threads * block * each
+        if (parts := min(threads, rows // (2 * k))) > 1:
+            each = singly_and_abreast(metric, -(-rows // parts), width, item_bytes, count, k)[abreast]
+            times[Way(abreast, count, parts)] = count * (each + (parts - 1) * _MERGE(k))
+    return min(times, key=times.__getitem__)

@@ -1,21 +1,30 @@
 """Search rows as they are, for jobs that would not repay preparing them."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from numba import float64, int32, int64
 
-from knn_xp.kernels.cpu.copies import EqualRows, worth_thinning
-from knn_xp.kernels.cpu.costs import direct_work, singly_and_abreast
-from knn_xp.kernels.cpu.distance import Matrix, as_matrix, copied_bytes
-from knn_xp.kernels.cpu.singly import nearest_singly
-from knn_xp.kernels.cpu.staging import nearest_abreast
+from knn_xp.kernels.cpu.abreast import LINE
+from knn_xp.kernels.cpu.costs import direct_work, quickest_way
+from knn_xp.kernels.cpu.crew import board_with, claim, dismiss, invite
+from knn_xp.kernels.cpu.distance import Matrix, Measure, as_held, copied_bytes, measure_of
+from knn_xp.kernels.cpu.jit import BYTES, entry_of, inline, kernel, whole_vectors
+from knn_xp.kernels.cpu.ranking import RANKING_ROWS, keep_best, listed
+from knn_xp.kernels.cpu.singly import nearest_singly, singly_figures
+from knn_xp.kernels.cpu.staging import abreast_figures, nearest_abreast
 from knn_xp.metrics import Metric
 from knn_xp.search.plan import Plan, Setting, share_work
 from knn_xp.search.prepare import require_finite
-from knn_xp.search.select import Neighbours
+from knn_xp.search.select import NO_ROW, Neighbours
 
-# The nanoseconds, values in either array and bytes of a small job.
-_MOST_WORK, _MOST_VALUES, _MEMORY = 2e5, 1 << 20, 1 << 25
+# Nanoseconds of work for each thread. Longer jobs go through the interpreter, which lets Ctrl-C in.
+_LONGEST_SHARE = 1e7
+_NO_RADII = np.empty(0)
+_UINT8, _INT32, _INT64 = map(np.dtype, (np.uint8, np.int32, np.int64))
 
 
 class DirectKernel:
@@ -27,65 +36,165 @@ class DirectKernel:
         # Other metrics come upon a bad row as they search, which saves a pass over the rows.
         if setting.metric.name == "hamming":
             require_finite(rows)
-        self._rows, self._matrix = rows, as_matrix(rows)
+        self._rows = as_held(rows)
         self._metric, self._resources = setting.metric, setting.resources
+        self._whole_job = 0
 
     @staticmethod
     def row_bytes(rows: np.ndarray, plan: Plan) -> int:
         return copied_bytes(rows)
 
     def tiling(self, queries: int, k: int) -> tuple[int, int]:
-        rows, width = self._rows.shape
-        work = direct_work(self._metric, rows, width, self._matrix.item_size, queries, k)
-        return share_work(queries, k, work, 16 * width + 256 * k + 8192, self._resources)
+        (rows, width), resources = self._rows.shape, self._resources
+        work = direct_work(self._metric, rows, width, self._rows.itemsize, queries, k)
+        memory = 16 * width + 256 * k
+        short = queries * work < _LONGEST_SHARE * resources.threads and queries * memory < resources.for_tile
+        self._whole_job = queries * short
+        return (queries, 1) if short else share_work(queries, k, work, memory + 8192, resources)
 
     def arrange(self, queries: np.ndarray) -> None:
         return None
 
     def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
         rows = len(self._rows)
-        span, limits = (rows * part[0] // part[1], rows * (part[0] + 1) // part[1]), self._resources.for_tile
-        best, finite = _nearest(self._metric, as_matrix(queries), self._matrix, span, radii, k, limits)
+        first, last = rows * part[0] // part[1], rows * (part[0] + 1) // part[1]
+        # The blocks of a longer job already have a thread each.
+        threads = self._resources.threads if len(queries) == self._whole_job else 1
+        asked = as_held(queries)
+        job = self._metric, len(asked), asked.shape[1], self._rows.itemsize, asked.itemsize
+        route = route_for(job, first, last, k, threads, self._resources.for_tile)
+        best, finite = follow(route, asked, self._rows, radii)
         if not finite:
             require_finite(self._rows)
         return best
 
 
-def nearest_if_small(metric: Metric, X: np.ndarray, queries: np.ndarray, k: int) -> Neighbours | None:
-    """Answer a job that could repay neither a plan nor a thread, if all its values are plainly finite."""
-    (count, width), rows = queries.shape, len(X)
-    # A Hamming distance does not show that a value was NaN.
-    if metric.name == "hamming" or max(count, rows) * width > _MOST_VALUES:
-        return None
-    if (work := count * direct_work(metric, rows, width, X.itemsize, count, k)) > _MOST_WORK:
-        return None
-    radii = np.empty(count)
-    radii.fill(math.inf)
-    if distinct := worth_thinning(X, work, _MEMORY) and EqualRows(X):
-        X = X.take(distinct.firsts, axis=0)
-    best, finite = _nearest(
-        metric, as_matrix(queries), as_matrix(X), (0, len(X)), radii, min(k, len(X)), _MEMORY
-    )
-    best = distinct.with_copies(best, k) if distinct else best
-    return best if finite else None
+class Route(NamedTuple):
+    """How a job is done: its ``figures`` for the kernel, the shape of its answers, its memory and its helpers."""
+
+    figures: np.ndarray
+    shape: tuple[int, int]
+    words: int
+    helpers: int
 
 
-def _nearest(
-    metric: Metric,
-    queries: Matrix,
-    rows: Matrix,
-    span: tuple[int, int],
-    radii: np.ndarray,
-    k: int,
-    memory: int,
-) -> tuple[Neighbours, bool]:
-    """Return the nearest in a span of the rows, and whether every value was plainly finite."""
-    count = len(radii)
-    best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
-    singly, abreast = singly_and_abreast(
-        metric, span[1] - span[0], rows.width, max(queries.item_size, rows.item_size), count, k
-    )
+@functools.lru_cache(256)
+def route_for(
+    job: tuple[Metric, int, int, int, int], first: int, last: int, k: int, threads: int, memory: int
+) -> Route:
+    """Plan a search of the rows from ``first`` to ``last``, with ``memory`` bytes for each thread.
+
+    ``job`` is the metric, the number of queries, the width, and the item sizes of the rows and of the queries.
+    """
+    metric, count, width, row_size, query_size = job
+    item_size = max(query_size, row_size)
     # A group takes the memory of 16 queries, however few it has.
-    if abreast < singly and 300 * rows.width < memory and span[0] < span[1]:
-        return best, nearest_abreast(metric, queries, rows, span, radii, best, memory)
-    return best, nearest_singly(metric, queries, rows, span, radii, best)
+    may_group = 300 * width < memory and first < last
+    way = quickest_way(metric, last - first, width, item_size, count, k, threads, may_group)
+    rows = -(-(last - first) // way.parts)
+    if way.abreast:
+        figures, words = abreast_figures(metric, way.block, rows, width, item_size == 1, k, memory)
+    else:
+        figures, words = singly_figures(way.block, rows, k)
+    # A seat also holds its block's radii, and at the end a ranking to merge the parts in.
+    words = whole_vectors(max(words + 2 * way.block, 2 * RANKING_ROWS * whole_vectors(k) * (way.parts > 1)))
+    seats = min(threads, -(-count // way.block) * way.parts)
+    outline = *measure_of(metric), width, query_size, row_size, first, last, *way, seats, words
+    spare = 4 * (way.parts - 1) * count * k
+    return Route(
+        np.array(outline + figures, np.float64), (count, k), 2 * LINE + seats * words + spare, seats - 1
+    )
+
+
+def follow(
+    route: Route, queries: np.ndarray, rows: np.ndarray, radii: np.ndarray = _NO_RADII
+) -> tuple[Neighbours, bool]:
+    """Return the nearest, given two contiguous matrices, and whether every value was plainly finite."""
+    figures, shape, words, helpers = route
+    distances, indices, memory = np.empty(shape), np.empty(shape, _INT64), np.empty(words, _INT32)
+    queries, rows = np.frombuffer(queries, _UINT8), np.frombuffer(rows, _UINT8)
+    finite = _entry()(0, board_with(helpers), figures, queries, rows, radii, distances, indices, memory)
+    return Neighbours(distances, indices), finite
+
+
+@functools.cache
+def _entry() -> Callable[..., bool]:
+    answers = float64[:, ::1], int64[:, ::1]
+    return entry_of(
+        _search, int64, int64[::1], float64[::1], BYTES, BYTES, float64[::1], *answers, int32[::1]
+    )
+
+
+@kernel
+def _search(
+    seat: int,
+    board: np.ndarray,
+    figures: np.ndarray,
+    query_data: np.ndarray,
+    row_data: np.ndarray,
+    radii: np.ndarray,
+    distances: np.ndarray,
+    indices: np.ndarray,
+    memory: np.ndarray,
+) -> bool:
+    """Share out blocks of queries or parts of the rows. Parts after the first put their answers in ``memory``."""
+    measure, width, query_size = Measure(int(figures[0]), int(figures[1])), int(figures[2]), int(figures[3])
+    rows, first, last = Matrix(row_data, int(figures[4]), width), int(figures[5]), int(figures[6])
+    abreast, block, parts = figures[7] > 0, int(figures[8]), int(figures[9])
+    seats, words, (count, k) = int(figures[10]), int(figures[11]), distances.shape
+    tally, own = memory[: 2 * LINE].view(np.int64), memory[2 * LINE + seat * words :][:words]
+    spare = memory[2 * LINE + seats * words :]
+    if not seat:
+        tally[0], tally[1] = 0, True
+    invited = invite(board, 0 if seat else seats - 1)
+    while True:
+        task = claim(tally)
+        if task >= -(-count // block) * parts:
+            break
+        start, part = task // parts * block, task % parts
+        stop = min(count, start + block)
+        queries = Matrix(query_data[start * width * query_size :], query_size, width)
+        reach = own[: 2 * (stop - start)].view(np.float64)
+        for query in range(start, stop):
+            reach[query - start] = radii[query] if len(radii) else math.inf
+        near, near_rows = _answers_of(part, spare, count, k) if part else (distances, indices)
+        near, near_rows, rest = near[start:stop], near_rows[start:stop], own[2 * block :]
+        low, high = first + (last - first) * part // parts, first + (last - first) * (part + 1) // parts
+        if abreast:
+            finite = nearest_abreast(
+                figures[12:], measure, queries, rows, low, high, reach, near, near_rows, rest
+            )
+        else:
+            finite = nearest_singly(
+                figures[12:], measure, queries, rows, low, high, reach, near, near_rows, rest
+            )
+        if not finite:
+            tally[1] = False
+    dismiss(board, invited)
+    for part in range(1, 1 if seat else parts):
+        _merge(distances, indices, _answers_of(part, spare, count, k), own)
+    return bool(tally[1])
+
+
+@inline
+def _answers_of(part: int, spare: np.ndarray, count: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    own = spare[4 * (part - 1) * count * k :].view(np.int64)
+    return own[: count * k].view(np.float64).reshape(count, k), own[count * k : 2 * count * k].reshape(
+        count, k
+    )
+
+
+@inline
+def _merge(
+    distances: np.ndarray, indices: np.ndarray, others: tuple[np.ndarray, np.ndarray], memory: np.ndarray
+) -> None:
+    count, k = distances.shape
+    length = whole_vectors(k)
+    ranking = memory[: 2 * RANKING_ROWS * length].view(np.float64).reshape(RANKING_ROWS, length)
+    near, near_rows = listed(ranking)
+    for query in range(count):
+        filled = 0
+        for place in range(k):
+            near[place], near_rows[place] = others[0][query, place], others[1][query, place]
+            filled += near_rows[place] != NO_ROW
+        keep_best(distances[query], indices[query], ranking, filled)

@@ -6,27 +6,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.kernels.cpu.jit import helper, inline
+from knn_xp.kernels.cpu.stacks import STACK, for_each_row, load_8, load_16, row_totals, stack_at, zeros_8
 from knn_xp.kernels.cpu.vectors import (
     absolute,
     cast,
-    first_lanes,
+    lanes_above,
     larger_size,
     largest_size,
     load,
+    lowest_bit,
     nonzero,
     paired_products,
     prefetch,
+    root,
     splat,
     splat_short,
+    store_first,
     total,
 )
 from knn_xp.metrics import LANES, NAMES, SAFE_SUMS, Metric
 
 EUCLIDEAN, COSINE, HAMMING = (NAMES.index(name) for name in ("euclidean", "cosine", "hamming"))
 _LEAST_SAFE, _MOST_SAFE = SAFE_SUMS
+_LARGEST_UNSAFE = math.nextafter(_LEAST_SAFE, 0)
 # Norms are the orders 1 and 2, and these for a count of differences and for the maximum.
 COUNT_NORM, MAX_NORM = 0, 3
 _FETCHED_AHEAD = 6
+# A stack of bytes pays up to this many columns for each row in it.
+_STACKED_BYTES = 32
 CACHED_BYTES = 1 << 20
 # This many squares of bytes fit int32.
 MOST_BYTE_COLUMNS = 32768
@@ -65,10 +72,16 @@ def copied_bytes(rows: np.ndarray) -> int:
     return 0 if rows.flags.c_contiguous and rows.dtype == dtype else rows.shape[1] * dtype.itemsize
 
 
+def as_held(rows: np.ndarray) -> np.ndarray:
+    """Return contiguous rows in a dtype that kernels read."""
+    if rows.dtype in _HELD and rows.flags.c_contiguous:
+        return rows
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(rows, held_dtype(rows.dtype))
+
+
 def as_matrix(rows: np.ndarray) -> Matrix:
-    if rows.dtype not in _HELD or not rows.flags.c_contiguous:
-        with np.errstate(over="ignore"):
-            rows = np.ascontiguousarray(rows, held_dtype(rows.dtype))
+    rows = as_held(rows)
     # Numba would compile again for writeable arrays.
     data = np.frombuffer(rows.data.toreadonly(), np.uint8)
     return Matrix(data, rows.itemsize, rows.shape[1])
@@ -196,39 +209,72 @@ def _fetch(rows: Matrix, row: int) -> None:
         prefetch(rows.data, row * size + byte)
 
 
-def _narrow_squares(lanes: int) -> Any:
-    """Make the Euclidean loop for rows of at most ``lanes`` columns. The lanes left out would only add zeros."""
-
-    @inline
-    def loop(left: Matrix, i: int, right: Matrix, listed: np.ndarray, first: int, sums: np.ndarray) -> None:
-        query = first_lanes(values(left, i, 0), lanes)
-        for place in range(len(sums)):
-            gaps = query - first_lanes(values(right, _row_at(right, listed, first, place), 0), lanes)
-            sums[place] = total(gaps * gaps)
-
-    return loop
-
-
-_squares_of_4, _squares_of_8, _squares_of_16 = map(_narrow_squares, (4, 8, 16))
+@inline
+def _next_stack(rows: Matrix, listed: np.ndarray, first: int, place: int, count: int) -> tuple[int, ...]:
+    """Do `_row_at` for a stack."""
+    if len(rows.data) > CACHED_BYTES:
+        size = rows.width * rows.item_size
+        for ahead in range(place + STACK, min(len(listed), place + 2 * STACK)):
+            _fetch(rows, listed[ahead])
+        for byte in range(0, 0 if len(listed) else STACK * size, 64):
+            prefetch(rows.data, (first + place) * size + byte + 4096)
+    return stack_at(listed, first, place, count, rows.width)  # type: ignore[no-any-return]
 
 
 @inline
-def _squares(
+def _short_squares(
     size: int, left: Matrix, i: int, right: Matrix, listed: np.ndarray, first: int, sums: np.ndarray
-) -> bool:
-    """Run a Euclidean loop in which the item ``size`` is a constant, and tell whether there is one that fits."""
-    rows = Matrix(right.data, size, right.width)
-    if right.item_size != size:
-        return False
-    if rows.width <= 4:
-        _squares_of_4(left, i, rows, listed, first, sums)
-    elif rows.width <= 8:
-        _squares_of_8(left, i, rows, listed, first, sums)
-    elif rows.width <= 16:
-        _squares_of_16(left, i, rows, listed, first, sums)
-    else:
-        return False
-    return True
+) -> None:
+    """Do a Euclidean `pair_sum` for rows of up to 32 columns, in a loop where their item ``size`` is a constant.
+
+    Lanes are joined as in `total`, except for those past the width, which would only add zeros.
+    """
+    rows, count, own = Matrix(right.data, size, right.width), len(sums), (i * left.width,)
+    one = two = three = four = _eight_values(left, own, np.int64(0))
+    if rows.width > 8:
+        two = _eight_values(left, own, np.int64(8))
+    if rows.width > 16:
+        three, four = _eight_values(left, own, np.int64(16)), _eight_values(left, own, np.int64(24))
+    for place in range(0, count, STACK):
+        starts = _next_stack(rows, listed, first, place, count)
+        lanes = _eight_squares(one, rows, starts, np.int64(0))
+        if rows.width > 16:
+            lanes = lanes + _eight_squares(three, rows, starts, np.int64(16))
+        if rows.width > 8:
+            upper = _eight_squares(two, rows, starts, np.int64(8))
+            if rows.width > 24:
+                upper = upper + _eight_squares(four, rows, starts, np.int64(24))
+            lanes = lanes + upper
+        store_first(sums, place, row_totals(lanes), count - place)
+
+
+@inline
+def _eight_squares(ours: Any, rows: Matrix, starts: tuple[int, ...], column: int) -> Any:
+    gaps = for_each_row(ours) - _eight_values(rows, starts, column)
+    return gaps * gaps
+
+
+@inline
+def _eight_values(rows: Matrix, starts: tuple[int, ...], column: int) -> Any:
+    if rows.item_size == 4:
+        return cast(load_8(rows.data, np.float32, starts, rows.width, column), np.float64)
+    if rows.item_size == 8:
+        return load_8(rows.data, np.float64, starts, rows.width, column)
+    return cast(load_8(rows.data, np.uint8, starts, rows.width, column), np.float64)
+
+
+@inline
+def _byte_squares(
+    left: Matrix, i: int, right: Matrix, listed: np.ndarray, first: int, sums: np.ndarray
+) -> None:
+    width, count = left.width, len(sums)
+    for place in range(0, count, STACK):
+        starts, squares = _next_stack(right, listed, first, place, count), zeros_8(np.int32)
+        for column in range(0, width, 16):
+            ours = for_each_row(cast(load_16(left.data, np.uint8, (i * width,), width, column), np.int16))
+            gaps = ours - cast(load_16(right.data, np.uint8, starts, width, column), np.int16)
+            squares = squares + paired_products(gaps, gaps)
+        store_first(sums, place, cast(row_totals(squares), np.float64), count - place)
 
 
 @helper
@@ -246,35 +292,44 @@ def measure_rows(
     Except for Hamming, a distance is not finite if either of its rows is not.
     """
     count, norm = len(distances), measure.norm
-    for place in range(min(len(listed), _FETCHED_AHEAD)):
+    for place in range(min(len(listed), _FETCHED_AHEAD) if len(right.data) > CACHED_BYTES else 0):
         _fetch(right, listed[place])
     if measure.metric == COSINE:
         for place in range(count):
             distances[place] = _cosine(left, i, right, _row_at(right, listed, first, place))
         return
     job = left, i, right, listed, first, distances
-    if norm != 2 or not (
-        _squares(np.int64(4), *job) or _squares(np.int64(8), *job) or _squares(np.int64(1), *job)
-    ):
+    if count == 1 and measure.metric == EUCLIDEAN:
+        # A lone row is quicker without the vectors, whose writes and reads would wait for each other.
+        row = listed[0] if len(listed) else first
+        squares = pair_sum(np.int64(2), left, i, right, np.int64(row))
+        safe = _LEAST_SAFE <= squares <= _MOST_SAFE or max(left.item_size, right.item_size) < 8
+        distances[0] = math.sqrt(squares) if safe else _scaled_euclidean(left, i, right, np.int64(row))
+        return
+    if norm == 2 and _in_bytes(left, right) and left.width <= _STACKED_BYTES * min(count, STACK):
+        _byte_squares(*job)
+    elif norm == 2 and left.width <= LANES and right.item_size == 4:
+        _short_squares(np.int64(4), *job)
+    elif norm == 2 and left.width <= LANES and right.item_size == 8:
+        _short_squares(np.int64(8), *job)
+    else:
         for place in range(0 if _in_bytes(left, right) or count < 4 else _in_fours(norm, *job), count):
             distances[place] = pair_sum(norm, left, i, right, _row_at(right, listed, first, place))
-    if measure.metric == EUCLIDEAN and max(left.item_size, right.item_size) == 8 and not _safe(distances):
-        for place in range(count):
-            if _LEAST_SAFE <= distances[place] <= _MOST_SAFE:
-                distances[place] = math.sqrt(distances[place])
-            else:
-                distances[place] = _scaled_euclidean(left, i, right, _row_at(right, listed, first, place))
-    else:
-        # Below float64, only equal rows have a sum outside the safe range, and rescaling leaves them at 0.
+    if measure.metric != EUCLIDEAN:
         finish_sums(measure, left.width, distances)
-
-
-@inline
-def _safe(sums: np.ndarray) -> bool:
-    unsafe = False
-    for place in range(len(sums)):
-        unsafe |= (sums[place] < _LEAST_SAFE) | (sums[place] > _MOST_SAFE)
-    return not unsafe
+        return
+    for start in range(0, count, 8):
+        sums = load_8(distances, np.float64, (np.int64(0),), count, start)
+        store_first(distances, start, root(sums), count - start)
+        # Below float64, only equal rows have a sum outside the safe range, and rescaling leaves them at 0.
+        if max(left.item_size, right.item_size) == 8:
+            safe = lanes_above(sums, _LARGEST_UNSAFE) & ~lanes_above(sums, _MOST_SAFE)
+            unsafe = ~safe & ((1 << min(8, count - start)) - 1)
+            while unsafe:
+                place, unsafe = start + lowest_bit(unsafe), unsafe & (unsafe - 1)
+                distances[place] = _scaled_euclidean(
+                    left, i, right, listed[place] if len(listed) else first + place
+                )
 
 
 @inline

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from numba import njit, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
@@ -27,6 +27,7 @@ HAS_VNNI = ("+avx512vnni" if VECTOR_BITS == 512 else "+avxvnni") in _FEATURES
 HAS_POPCOUNT = "+avx512vpopcntdq" in _FEATURES
 # Words of codes that stay in the second-level cache while many queries pass over them.
 CACHED_WORDS = 1 << 16
+BYTES = types.Array(types.uint8, 1, "C", readonly=True)
 
 # Numba checks only a kernel's own file for changes, so its cache is also named after all that kernels take in.
 _HERE = Path(__file__).parent
@@ -50,6 +51,14 @@ def kernel(function: Callable[..., Any]) -> Any:
         return njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return njit(**_OPTIONS)(function)
+
+
+def entry_of(compiled: Any, *arguments: Any) -> Callable[..., Any]:
+    """Return a `kernel` for arguments of exactly these types, which saves a small job the time to look them up.
+
+    Arrays that are given as `BYTES` may also be writeable.
+    """
+    return compiled.compile(arguments)  # type: ignore[no-any-return]
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -43,7 +43,8 @@ def keep_rows(typer: Any, sizes: Any, arrays: Any) -> Any:
     ``sizes`` is (comparison, words, in panels, first, last, first slot, count), and ``arrays`` is (row words, row
     terms, query words, query terms, scores, slots). Row words lie in panels or row after row, row terms in panels,
     and the queries' words and terms 16 abreast. A row survives unless its score exceeds a query's radius plus
-    both slacks, squared for Euclidean scores. The last few rows read and appended may lie past ``last``.
+    both slacks, squared for Euclidean scores. Only rows in panels have slack.
+    The last few rows read and appended may lie past ``last``.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -71,7 +72,7 @@ class _RowLoop(Loop):
     def __init__(self, builder: Any, number: int, words: Any, in_panels: bool, pointers: list[Any]) -> None:
         super().__init__(builder, number, words)
         self.row_step, self.word_step = (I64(1), I64(LANES)) if in_panels else (words, I64(1))
-        self.at_once = _AT_ONCE[in_panels]
+        self.in_panels, self.at_once = in_panels, _AT_ONCE[in_panels]
         self.row_words, self.row_terms, self.query_words, query_terms, self.scores, self.slots = pointers
         self.of_queries = [
             [self.read(query_terms, FLOATS, term, SHORT, piece) for term in range(RADIUS + 1)]
@@ -104,7 +105,8 @@ class _RowLoop(Loop):
 
         for own in self.of_queries:
             scores.append(self.score(next(sums), of_row, own.__getitem__))
-            reach = builder.fadd(of_row(BELOW), builder.fadd(own[RADIUS], own[BELOW]))
+            reach = builder.fadd(own[RADIUS], own[BELOW])
+            reach = builder.fadd(of_row(BELOW), reach) if self.in_panels else reach
             limit = builder.fmul(reach, reach) if self.comparison.squared else reach
             close.append(builder.fcmp_unordered("<=", scores[-1], limit))
         lanes = builder.bitcast(functools.reduce(builder.or_, close), ir.IntType(NATIVE))

@@ -4,7 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, TIGHTEN, Run, Search, advance, begin, group_of
+from knn_xp.kernels.cpu.abreast import (
+    FINISH,
+    PAUSE,
+    TIGHTEN,
+    Room,
+    Run,
+    Search,
+    advance,
+    begin,
+    divide,
+    group_of,
+)
 from knn_xp.kernels.cpu.bounds import score_limits
 from knn_xp.kernels.cpu.distance import accumulate
 from knn_xp.kernels.cpu.formats import QUERY_TERMS, ROW_TERMS
@@ -30,7 +41,9 @@ class Asked(NamedTuple):
 
 @kernel
 def search_packets(
-    search: Search,
+    given: tuple[Any, ...],
+    room: Room,
+    memory: np.ndarray,
     row_words: np.ndarray,
     span: tuple[int, int],
     tree: Tree,
@@ -43,6 +56,7 @@ def search_packets(
 
     Return False, unfinished, once more than ``allowance`` rows were verified.
     """
+    search = Search(*(given + divide(memory, room)))
     (first, last), count, together = span, len(radii), SHORT * len(search.groups)
     run = Run(row_words, search.row_terms, True, int(np.int64(0)))
     tile = (1 + CACHED_WORDS // (LANES * (search.form.words + ROW_TERMS))) * LANES

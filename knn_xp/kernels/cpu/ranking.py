@@ -5,22 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from knn_xp.kernels.cpu.jit import helper, inline
+from knn_xp.kernels.cpu.jit import VECTOR_BITS, helper, inline
 from knn_xp.kernels.cpu.network import sort_keys
 from knn_xp.kernels.cpu.vectors import (
     SHORT,
     as_floats,
     cast,
     count_bits,
+    lane_of,
     lanes_above,
     larger_size,
     largest_size,
     least,
     load,
+    load_eight,
     load_short,
     maximum,
     minimum,
     splat,
+    splat_eight,
     splat_short,
     store,
     where_less,
@@ -31,8 +34,8 @@ from knn_xp.search.select import NO_ROW
 # A ranking is float64 scratch with this many rows: listed distances and rows, the same sorted, and sort keys.
 # Their length is a multiple of 32.
 RANKING_ROWS = 5
-# So few rows are sorted fastest by insertion alone.
-_FEW = 2
+# So few rows are sorted fastest by comparing every pair.
+_FEW = 32 if VECTOR_BITS == 512 else 12
 _PLACES = np.arange(SHORT, dtype=np.int32)
 _LAST_KEY = 2**31 - 1
 
@@ -80,6 +83,8 @@ def covering(bounds: np.ndarray, count: int, k: int) -> np.float32:
 def covering_abreast(bounds: np.ndarray, count: int, k: int) -> Any:
     """Do `covering` in each lane of ``count`` short vectors, at least ``k`` of them."""
     bits, none = bounds.view(np.int32), splat_short(0, np.int32)
+    if 1 < k <= 8:
+        return as_floats(_kth_of_few(bits, count, k))
     smallest = enough = load_short(bits, 0)
     for start in range(SHORT, count * SHORT, SHORT):
         smallest, enough = (
@@ -107,6 +112,19 @@ def covering_abreast(bounds: np.ndarray, count: int, k: int) -> Any:
 
 
 @inline
+def _kth_of_few(bits: np.ndarray, count: int, k: int) -> Any:
+    """Return each lane's k-th least, for k up to 8, by passing every vector down a sorted row of registers."""
+    a = b = c = d = e = f = g = h = splat_short(_LAST_KEY, np.int32)
+    # Starting with 8 - k that are less than any leaves the k-th in the last register.
+    for start in range((k - 8) * SHORT, count * SHORT, SHORT):
+        new = load_short(bits, start) if start >= 0 else splat_short(-1, np.int32)
+        h, g, f = minimum(h, maximum(g, new)), minimum(g, maximum(f, new)), minimum(f, maximum(e, new))
+        e, d, c = minimum(e, maximum(d, new)), minimum(d, maximum(c, new)), minimum(c, maximum(b, new))
+        b, a = minimum(b, maximum(a, new)), minimum(a, new)
+    return h
+
+
+@inline
 def clear(best: np.ndarray, best_rows: np.ndarray) -> None:
     for place in range(len(best)):
         best[place], best_rows[place] = math.inf, NO_ROW
@@ -128,6 +146,9 @@ def keep_best(best: np.ndarray, best_rows: np.ndarray, ranking: np.ndarray, coun
     """Merge the first ``count`` listed rows into a query's sorted answers."""
     (distances, rows), k = listed(ranking), len(best)
     is_first = best_rows[0] == NO_ROW
+    if is_first and count == 1:
+        best[0], best_rows[0] = distances[0], rows[0]
+        return
     if not is_first:
         worst, worst_row, kept = best[-1], best_rows[-1], np.uint64(0)
         for place in range(np.uint64(count)):
@@ -136,7 +157,14 @@ def keep_best(best: np.ndarray, best_rows: np.ndarray, ranking: np.ndarray, coun
             kept += np.uint64(_precedes(distance, row, worst, worst_row))
         count = int(np.int64(kept))
     ranked, ranked_rows, fresh = ranking[2], ranking[3].view(np.int64), min(count, k)
-    _sort(distances, rows, count, ranked, ranked_rows, ranking[4].view(np.int32))
+    if count <= _FEW:
+        # The first answers need no merge, so they can go straight to their places.
+        if is_first:
+            _place_by_rank(distances, rows, count, best, best_rows)
+            return
+        _place_by_rank(distances, rows, count, ranked, ranked_rows)
+    else:
+        _sort(distances, rows, count, ranked, ranked_rows, ranking[4].view(np.int32))
     if is_first:
         for target in range(np.uint64(fresh)):
             best[target], best_rows[target] = ranked[target], ranked_rows[target]
@@ -158,6 +186,25 @@ def keep_best(best: np.ndarray, best_rows: np.ndarray, ranking: np.ndarray, coun
 
 
 @inline
+def _place_by_rank(
+    distances: np.ndarray, rows: np.ndarray, count: int, ranked: np.ndarray, ranked_rows: np.ndarray
+) -> None:
+    """Sort distinct rows by counting those that precede each, and write as many as there is room for."""
+    # Distances order as their bits do.
+    bits, room = distances.view(np.int64), len(ranked)
+    for start in range(0, count, 8):
+        own, own_rows = load_eight(bits, start), load_eight(rows, start)
+        ranks = own - own
+        for other in range(np.uint64(count)):
+            limit = where_less(splat_eight(rows[other], np.int64), own_rows, own + 1, own)
+            ranks = where_less(splat_eight(bits[other], np.int64), limit, ranks + 1, ranks)
+        for lane in range(np.uint64(min(8, count - start))):
+            rank, place = np.uint64(lane_of(ranks, lane)), np.uint64(start) + lane
+            if rank < room:
+                ranked[rank], ranked_rows[rank] = distances[place], rows[place]
+
+
+@inline
 def _sort(
     distances: np.ndarray,
     rows: np.ndarray,
@@ -167,16 +214,16 @@ def _sort(
     keys: np.ndarray,
 ) -> None:
     """Sort into ``ranked``: nearly by short keys, then exactly by Shell's method."""
-    places = _sort_roughly(distances, count, keys) if count > _FEW else 0
+    places = _sort_roughly(distances, count, keys)
     descents, before, row_before = 0, -math.inf, 0
     for place in range(np.uint64(count)):
-        source = np.uint64(keys[place] & places) if places else np.uint64(place)
+        source = np.uint64(keys[place] & places)
         distance, row = ranked[place], ranked_rows[place] = distances[source], rows[source]
         descents += _precedes(distance, row, before, row_before)
         before, row_before = distance, row
     # A row can only be out of place within its run of equal rounded distances.
     longest = run = 1
-    for place in range(1, count if descents and count > SHORT else 0):
+    for place in range(1, count if descents else 0):
         run = run + 1 if keys[place] ^ keys[place - 1] <= places else 1
         longest = max(longest, run)
     gap = np.uint64(longest * 3 // 8 | 1 if longest > SHORT else 1)

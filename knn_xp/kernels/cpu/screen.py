@@ -3,7 +3,7 @@
 import numpy as np
 
 from knn_xp.compat import slices, take_rows
-from knn_xp.kernels.cpu.abreast import Search, empty_memory
+from knn_xp.kernels.cpu.abreast import room_for, words_in
 from knn_xp.kernels.cpu.bounds import Judge
 from knn_xp.kernels.cpu.candidates import capacity, empty_pending
 from knn_xp.kernels.cpu.distance import Matrix, as_matrix, copied_bytes, measure_of
@@ -171,18 +171,23 @@ class CodeScreen:
         form, rows, words, terms = self._panels
         first, last = (min(rows, len(words) * place // part[1] * LANES) for place in (part[0], part[0] + 1))
         count, k = best.distances.shape
-        memory = empty_memory(
-            count,
-            last - first,
-            form.words,
-            k,
-            self._resources.for_tile,
-            in_turn=self._guide is not None or words.size <= 2 * CACHED_WORDS,
-        )
-        search = Search(form, self._judge, terms.ravel(), queries, *best, *memory)
-        scratch = np.empty(SCRATCH, np.int32)
+        in_turn = self._guide is not None or words.size <= 2 * CACHED_WORDS
+        room = room_for(count, last - first, form.words, k, self._resources.for_tile, in_turn=in_turn)
+        search = form, self._judge, terms.ravel(), queries, *best
+        memory, scratch = np.empty(words_in(room), np.int32), np.empty(SCRATCH, np.int32)
         return bool(
-            search_packets(search, words.ravel(), (first, last), self._tree, asked, radii, allowance, scratch)
+            search_packets(
+                search,
+                room,
+                memory,
+                words.ravel(),
+                (first, last),
+                self._tree,
+                asked,
+                radii,
+                allowance,
+                scratch,
+            )
         )
 
 

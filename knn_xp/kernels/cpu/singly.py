@@ -5,20 +5,20 @@ import math
 import numpy as np
 
 from knn_xp.kernels.cpu.distance import (
+    CACHED_BYTES,
     COSINE,
     EUCLIDEAN,
     HAMMING,
+    MAX_NORM,
     Matrix,
     Measure,
     accumulate,
     cached_rows,
-    combine,
-    fetch_ahead,
-    measure_of,
     measure_rows,
 )
-from knn_xp.kernels.cpu.jit import helper, inline, kernel, shared, whole_vectors
+from knn_xp.kernels.cpu.jit import helper, inline, layer, shared, whole_vectors
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering, keep_best, listed, minima_for
+from knn_xp.kernels.cpu.stacks import STACK, for_each_row, load_16, row_sizes, row_totals, stack_at, zeros_16
 from knn_xp.kernels.cpu.vectors import (
     absolute,
     cast,
@@ -28,47 +28,41 @@ from knn_xp.kernels.cpu.vectors import (
     load,
     lowest_bit,
     minimum,
+    prefetch,
+    root,
     splat,
     store,
+    store_first,
 )
-from knn_xp.metrics import LANES, Metric
+from knn_xp.metrics import LANES
 from knn_xp.search.embedding import MOST_COLUMNS
-from knn_xp.search.select import Neighbours
 
 # Queries that share each trip of the rows from memory.
 TOGETHER = 32
 
 
+def singly_figures(count: int, rows: int, k: int) -> tuple[tuple[float, ...], int]:
+    """Return the figures that `nearest_singly` takes for so many queries and rows, and its words of memory."""
+    height, tile = RANKING_ROWS + 1 + min(count, TOGETHER), whole_vectors(max(1, min(rows, max(1024, 4 * k))))
+    return (height, tile), 2 * height * tile
+
+
+@layer
 def nearest_singly(
-    metric: Metric, queries: Matrix, rows: Matrix, span: tuple[int, int], radii: np.ndarray, best: Neighbours
-) -> bool:
-    """Fill in ``best`` from a span of the rows, and tell whether every distance was finite."""
-    count, k = best.distances.shape
-    tile = whole_vectors(max(1, min(span[1] - span[0], max(1024, 4 * k))))
-    # One allocation is measurably faster on small jobs than one for each use.
-    scratch = np.empty((RANKING_ROWS + 1 + min(count, TOGETHER), tile))
-    # Named tuples take Numba longer to recognise than a small search takes.
-    return bool(_nearest(*measure_of(metric), *queries, *rows[:2], *span, radii, *best, scratch))
-
-
-@kernel
-def _nearest(
-    metric: int,
-    norm: int,
-    query_data: np.ndarray,
-    query_size: int,
-    width: int,
-    row_data: np.ndarray,
-    row_size: int,
+    figures: np.ndarray,
+    measure: Measure,
+    queries: Matrix,
+    rows: Matrix,
     first: int,
     last: int,
     radii: np.ndarray,
     distances: np.ndarray,
     indices: np.ndarray,
-    scratch: np.ndarray,
+    memory: np.ndarray,
 ) -> bool:
-    measure, k, tile = Measure(metric, norm), distances.shape[1], scratch.shape[1]
-    queries, rows = Matrix(query_data, query_size, width), Matrix(row_data, row_size, width)
+    """Fill in the answers from a span of the rows, and tell whether every distance was finite."""
+    height, tile, k, width = int(figures[0]), int(figures[1]), distances.shape[1], rows.width
+    scratch = memory[: 2 * height * tile].view(np.float64).reshape(height, tile)
     ranking, spare, measured = scratch[:RANKING_ROWS], scratch[RANKING_ROWS], scratch[RANKING_ROWS + 1 :]
     chosen, (exact, listed_rows) = spare.view(np.int32), listed(ranking)
     cached, finite = cached_rows(rows), True
@@ -136,7 +130,7 @@ def _shortlist(measured: np.ndarray, first: int, radius: float, ranking: np.ndar
 
 @shared
 def estimates_pay(rows: int, width: int, k: int) -> bool:
-    return rows > 4 * k and width > 16
+    return rows > 4 * k and width > 8
 
 
 @inline
@@ -157,15 +151,30 @@ def _estimate(
     measure: Measure, left: Matrix, i: int, right: Matrix, first: int, estimates: np.ndarray
 ) -> None:
     """Estimate from one float32 row to those from ``first`` on, with a quarter of the work of float64."""
-    width = left.width
-    for place in range(len(estimates)):
-        lanes, start = splat(0, np.float32), (first + place) * width
-        for column in range(0, width, LANES):
-            fetch_ahead(Matrix(right.data, 4, width), first + place, column)
-            ours = load(left.data, np.float32, i * width + column, width - column)
-            gaps = ours - load(right.data, np.float32, start + column, width - column)
-            lanes = accumulate(measure.norm, lanes, gaps)
-        estimates[place] = combine(measure.norm, lanes)
+    job = left, i, right, first, estimates
     if measure.metric == EUCLIDEAN:
-        for place in range(len(estimates)):
-            estimates[place] = math.sqrt(estimates[place])
+        _estimate_stacks(Measure(np.int64(EUCLIDEAN), np.int64(2)), *job)
+    else:
+        _estimate_stacks(measure, *job)
+
+
+@inline
+def _estimate_stacks(
+    measure: Measure, left: Matrix, i: int, right: Matrix, first: int, estimates: np.ndarray
+) -> None:
+    norm, width, count = measure.norm, left.width, len(estimates)
+    for place in range(0, count, STACK):
+        starts, lanes = (
+            stack_at(estimates.view(np.int32)[:0], first, place, count, width),
+            zeros_16(np.float32),
+        )
+        for column in range(0, width, 16):
+            if len(right.data) > CACHED_BYTES:
+                # Rows are read side by side, which the processor cannot foresee.
+                for line in range(0, min(16, width - column) * STACK * 4, 64):
+                    prefetch(right.data, 4 * (starts[0] + STACK * (width + column)) + line + 2048)
+            ours = for_each_row(load_16(left.data, np.float32, (i * width,), width, column))
+            lanes = accumulate(norm, lanes, ours - load_16(right.data, np.float32, starts, width, column))
+        sums = row_sizes(lanes) if norm == MAX_NORM else row_totals(lanes)
+        sums = root(sums) if measure.metric == EUCLIDEAN else sums
+        store_first(estimates, place, cast(sums, np.float64), count - place)

@@ -3,7 +3,6 @@
 The codes lose so little that only the queries need slack: bytes are compared exactly, and the rest in float32.
 """
 
-import functools
 import math
 
 import numpy as np
@@ -13,13 +12,17 @@ from knn_xp.kernels.cpu.abreast import (
     LINE,
     PAUSE,
     Group,
+    Room,
     Run,
     Search,
     advance,
     begin,
-    empty_memory,
+    cut,
+    divide,
     group_of,
     line_start,
+    room_for,
+    words_in,
 )
 from knn_xp.kernels.cpu.bounds import Judge
 from knn_xp.kernels.cpu.distance import MOST_BYTE_COLUMNS, Matrix, Measure, fetch_ahead, measure_of, values
@@ -39,7 +42,7 @@ from knn_xp.kernels.cpu.jit import (
     HAS_VNNI,
     helper,
     inline,
-    kernel,
+    layer,
     shared,
     whole_vectors,
 )
@@ -62,7 +65,6 @@ from knn_xp.kernels.cpu.vectors import (
 )
 from knn_xp.metrics import LANES, Metric, Reach
 from knn_xp.search.embedding import UNDERFLOW
-from knn_xp.search.select import Neighbours
 
 # In words: the most that are coded once for all groups, and otherwise those that are coded at a time.
 _ALL_AT_ONCE, _AT_A_TIME = 1 << 17, 1 << 13
@@ -78,35 +80,19 @@ def words_of(metric: Metric, width: int, in_bytes: bool) -> int:
     return -(-width // _BYTES_IN_A_WORD) if packed else width
 
 
-@functools.lru_cache(64)
-def _constants(metric: Metric, width: int, in_bytes: bool) -> tuple[int, tuple[float, ...]]:
-    measure = measure_of(metric)
-    form = format_of("float32", measure.norm, width)
+def abreast_figures(
+    metric: Metric, count: int, rows: int, width: int, in_bytes: bool, k: int, memory: int
+) -> tuple[tuple[float, ...], int]:
+    """Return the figures that `nearest_abreast` takes for so many queries and rows, and its words of memory."""
+    form = format_of("float32", measure_of(metric).norm, width)
     if (words := words_of(metric, width, in_bytes)) < width:
-        form = form._replace(comparison=SQUARES_UINT8, words=words)
+        form = form._replace(comparison=SQUARES_UINT8)
+    in_turn = rows * (words + ROW_TERMS) <= min(_ALL_AT_ONCE, memory // 16)
+    tile = whole_vectors(rows if in_turn else 1 + _AT_A_TIME // (words + ROW_TERMS))
+    room = room_for(count, rows, words, k, memory, in_turn=in_turn)
     margins = form.stretch, *metric.reach(width, metric.p), 0 if in_bytes else UNDERFLOW, _ROUNDING
-    figures = *measure, form.comparison, form.words, *margins
-    return form.words, tuple(map(float, figures))
-
-
-def nearest_abreast(
-    metric: Metric,
-    queries: Matrix,
-    rows: Matrix,
-    span: tuple[int, int],
-    radii: np.ndarray,
-    best: Neighbours,
-    memory: int,
-) -> bool:
-    """Fill in ``best`` from a span of the rows, and tell whether all the values were plainly finite."""
-    (count, k), length = best.distances.shape, span[1] - span[0]
-    words, figures = _constants(metric, rows.width, queries.item_size == rows.item_size == 1)
-    in_turn = length * (words + ROW_TERMS) <= min(_ALL_AT_ONCE, memory // 16)
-    tile = whole_vectors(length if in_turn else 1 + _AT_A_TIME // (words + ROW_TERMS))
-    stage = np.empty(LINE + sum(_stage_sizes(tile, words, rows.width)), np.int32)
-    scratch = empty_memory(count, length, words, k, memory, in_turn=in_turn)
-    # Named tuples take Numba longer to recognise than a small search takes.
-    return bool(_search(figures, *queries, *rows[:2], *span, tile, radii, *best, stage, *scratch))
+    figures = form.comparison, words, tile, *room, *margins
+    return figures, LINE + sum(_stage_sizes(tile, words, width)) + words_in(room)
 
 
 @shared
@@ -115,40 +101,35 @@ def _stage_sizes(tile: int, words: int, width: int) -> tuple[int, int, int, int,
     return tile * ROW_TERMS, tile * words + LANES, SHORT * words + LANES, 2, 2 * (width + LANES)
 
 
-@kernel
-def _search(
-    figures: tuple[float, ...],
-    query_data: np.ndarray,
-    query_size: int,
-    width: int,
-    row_data: np.ndarray,
-    row_size: int,
+@layer
+def nearest_abreast(
+    figures: np.ndarray,
+    measure: Measure,
+    queries: Matrix,
+    rows: Matrix,
     first: int,
     last: int,
-    tile: int,
     radii: np.ndarray,
     distances: np.ndarray,
     indices: np.ndarray,
-    stage: np.ndarray,
-    groups: np.ndarray,
-    lists: np.ndarray,
-    ranking: np.ndarray,
+    memory: np.ndarray,
 ) -> bool:
-    metric, norm, comparison, words, stretch, factor, offset, rooted, underflow, rounding = figures
-    queries, rows = Matrix(query_data, query_size, width), Matrix(row_data, row_size, width)
-    form = Format(FLOAT32, int(comparison), int(norm), int(words), 0.0, stretch)
-    judge = Judge(
-        Measure(int(metric), int(norm)), rows, lists[:0], Reach(factor, offset, rooted > 0), 1.0, stretch
-    )
+    """Fill in the answers from a span of the rows, and tell whether all the values were plainly finite."""
+    comparison, words, tile = int(figures[0]), int(figures[1]), int(figures[2])
+    room = Room(int(figures[3]), int(figures[4]), int(figures[5]), int(figures[6]))
+    stretch, factor, offset, rooted, underflow, rounding = figures[7:]
+    form = Format(FLOAT32, comparison, measure.norm, words, 0.0, stretch)
+    judge = Judge(measure, rows, memory[:0], Reach(factor, offset, rooted > 0), 1.0, stretch)
+    groups, lists, ranking = divide(memory, room)
     search = Search(
         form, judge, lists[:0].view(np.float32), queries, distances, indices, groups, lists, ranking
     )
-    sizes, rest = _stage_sizes(tile, form.words, width), stage[line_start(stage) :]
-    terms, rest = _cut(rest, sizes[0])
-    codes, rest = _cut(rest, sizes[1])
-    asked, rest = _cut(rest, sizes[2])
-    span, rest = _cut(rest, sizes[3])
-    centre = rest[: sizes[4] if max(query_size, row_size) == 8 else 0].view(np.float64)
+    sizes, rest = _stage_sizes(tile, words, rows.width), memory[words_in(room) :]
+    terms, rest = cut(rest[line_start(rest) :], sizes[0])
+    codes, rest = cut(rest, sizes[1])
+    asked, rest = cut(rest, sizes[2])
+    span, rest = cut(rest, sizes[3])
+    centre = rest[: sizes[4] if max(queries.item_size, rows.item_size) == 8 else 0].view(np.float64)
     _find_centre(queries, len(radii), centre)
     terms[:] = 0
     finite, count, own = True, len(radii), lists[:SHORT]
@@ -172,11 +153,6 @@ def _search(
             for number, query in enumerate(starts):
                 advance(search, number, query, run, span, FINISH if stop == last else PAUSE)
     return finite
-
-
-@inline
-def _cut(memory: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    return memory[:size], memory[size:]
 
 
 @inline

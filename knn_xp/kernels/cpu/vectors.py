@@ -63,58 +63,74 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, element: An
     return builder.gep(builder.bitcast(data, element.as_pointer()), [position])
 
 
-def _lanes_below(builder: Any, count: Any) -> Any:
-    numbers = ir.Constant(ir.VectorType(I32, LANES), list(range(LANES)))
-    return builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32)))
+def _lanes_below(builder: Any, count: Any, lanes: int) -> Any:
+    numbers = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
+    return builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32), lanes))
 
 
 def _is_float(vector: Any) -> bool:
     return not isinstance(vector.type.element, ir.IntType)
 
 
+def load_lanes(
+    context: Any, builder: Any, array_type: Any, array: Any, kind: Any, position: Any, count: Any
+) -> Any:
+    """Read a vector whose lanes from ``count`` on are zero, touching nothing past the array's end."""
+    start = address(context, builder, array_type, array, kind.element, position)
+    start, loaded = builder.bitcast(start, kind.as_pointer()), cgutils.alloca_once(builder, kind)
+    lanes, size = _lanes_below(builder, count, kind.count), context.get_abi_sizeof(kind.element)
+
+    def masked() -> Any:
+        return call(builder, f"masked.load.{_suffix(kind)}.p0", kind, start, I32(1), lanes, kind(None))
+
+    if VECTOR_BITS == 512 and kind.count < LANES:
+        return masked()
+    with builder.if_else(builder.icmp_signed(">=", count, I64(kind.count))) as (whole, partial):
+        with whole:
+            builder.store(builder.load(start, align=1), loaded)
+        with partial:
+            room = I1(0)
+            if VECTOR_BITS < 512:
+                # Only AVX-512 masks loads cheaply. Elsewhere it is faster to read too much and clear it.
+                held = context.make_array(array_type)(context, builder, array)
+                end = builder.mul(builder.add(position, I64(kind.count)), I64(size))
+                room = builder.icmp_signed("<=", end, builder.mul(held.nitems, held.itemsize))
+            with builder.if_else(room, likely=True) as (inside, at_the_end):
+                with inside:
+                    builder.store(builder.select(lanes, builder.load(start, align=1), kind(None)), loaded)
+                with at_the_end:
+                    builder.store(masked(), loaded)
+    return builder.load(loaded)
+
+
 @intrinsic
 def load(typer: Any, array: Any, dtype: Any, position: Any, count: Any) -> Any:
-    """Read up to 32 elements. Lanes from ``count`` on are zero, and nothing past the array's end is touched."""
+    """Read up to 32 elements. Lanes from ``count`` on are zero."""
     result = Vector(dtype.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = context.get_value_type(result)
-        start = builder.bitcast(
-            address(context, builder, array, values[0], kind.element, values[2]), kind.as_pointer()
-        )
-        loaded = cgutils.alloca_once(builder, kind)
-        with builder.if_else(builder.icmp_signed(">=", values[3], I64(LANES))) as (whole, partial):
-            with whole:
-                builder.store(builder.load(start, align=1), loaded)
-            with partial:
-                lanes, room = _lanes_below(builder, values[3]), I1(0)
-                if VECTOR_BITS < 512:
-                    # Only AVX-512 masks loads cheaply. Elsewhere it is faster to read too much and clear it.
-                    held = context.make_array(array)(context, builder, values[0])
-                    end = builder.mul(builder.add(values[2], I64(LANES)), I64(result.dtype.bitwidth // 8))
-                    room = builder.icmp_signed("<=", end, builder.mul(held.nitems, held.itemsize))
-                with builder.if_else(room, likely=True) as (inside, at_the_end):
-                    with inside:
-                        builder.store(builder.select(lanes, builder.load(start, align=1), kind(None)), loaded)
-                    with at_the_end:
-                        name = f"masked.load.{_suffix(kind)}.p0"
-                        builder.store(call(builder, name, kind, start, I32(1), lanes, kind(None)), loaded)
-        return builder.load(loaded)
+        return load_lanes(context, builder, array, values[0], context.get_value_type(result), *values[2:])
 
     return result(array, dtype, types.int64, types.int64), generate
 
 
-@intrinsic
-def load_short(typer: Any, array: Any, position: Any) -> Any:
-    """Read 16 elements of the array's own dtype."""
-    result = Vector(array.dtype, SHORT)
+def _loading(lanes: int) -> Any:
+    """Make an operation that reads so many elements of an array's own dtype."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = context.get_value_type(result)
-        start = address(context, builder, array, values[0], kind.element, values[1])
-        return builder.load(builder.bitcast(start, kind.as_pointer()), align=1)
+    def read(typer: Any, array: Any, position: Any) -> Any:
+        result = Vector(array.dtype, lanes)
 
-    return result(array, types.int64), generate
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            kind = context.get_value_type(result)
+            start = address(context, builder, array, values[0], kind.element, values[1])
+            return builder.load(builder.bitcast(start, kind.as_pointer()), align=1)
+
+        return result(array, types.int64), generate
+
+    return intrinsic(read)
+
+
+load_short, load_eight = _loading(SHORT), _loading(8)
 
 
 @intrinsic
@@ -130,6 +146,25 @@ def store(typer: Any, array: Any, position: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def store_first(typer: Any, array: Any, position: Any, vector: Any, count: Any) -> Any:
+    """Write the lanes below ``count``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = values[2].type
+        start = builder.bitcast(
+            address(context, builder, array, values[0], kind.element, values[1]), kind.as_pointer()
+        )
+        name, lanes = f"masked.store.{_suffix(kind)}.p0", _lanes_below(builder, values[3], kind.count)
+        with builder.if_else(builder.icmp_signed(">=", values[3], I64(kind.count))) as (whole, partial):
+            with whole:
+                builder.store(values[2], start, align=1)
+            with partial:
+                call(builder, name, ir.VoidType(), values[2], start, I32(1), lanes)
+
+    return types.void(array, types.int64, vector, types.int64), generate
+
+
+@intrinsic
 def prefetch(typer: Any, array: Any, byte: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         start = address(context, builder, array, values[0], I8, values[1])
@@ -138,18 +173,23 @@ def prefetch(typer: Any, array: Any, byte: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-@intrinsic
-def splat(typer: Any, value: Any, dtype: Any) -> Any:
-    """Return a vector with ``value`` in every lane."""
-    return Vector(dtype.dtype)(dtype.dtype, dtype), lambda context, builder, _, values: broadcast(
-        builder, values[0]
-    )
+def _filling(lanes: int) -> Any:
+    """Make an operation that returns a vector with a value in every lane."""
+
+    def fill(typer: Any, value: Any, dtype: Any) -> Any:
+        signature = Vector(dtype.dtype, lanes)(dtype.dtype, dtype)
+        return signature, lambda context, builder, _, values: broadcast(builder, values[0], lanes)
+
+    return intrinsic(fill)
+
+
+splat, splat_short, splat_eight = _filling(LANES), _filling(SHORT), _filling(8)
 
 
 @intrinsic
-def splat_short(typer: Any, value: Any, dtype: Any) -> Any:
-    return Vector(dtype.dtype, SHORT)(dtype.dtype, dtype), lambda context, builder, _, values: broadcast(
-        builder, values[0], SHORT
+def lane_of(typer: Any, vector: Any, lane: Any) -> Any:
+    return vector.dtype(vector, types.int64), lambda context, builder, _, values: builder.extract_element(
+        *values
     )
 
 
@@ -215,7 +255,7 @@ def _nonzero(builder: Any, vector: Any) -> Any:
     )
 
 
-def _larger_size(builder: Any, left: Any, right: Any) -> Any:
+def larger_lanes(builder: Any, left: Any, right: Any) -> Any:
     # Floats without a sign order as their bits do, with NaN on top, so this keeps a NaN where `maximum` may not.
     bits = ir.VectorType(I64 if isinstance(left.type.element, ir.DoubleType) else I32, left.type.count)
     larger = call(builder, "smax.{}", bits, builder.bitcast(left, bits), builder.bitcast(right, bits))
@@ -234,7 +274,7 @@ root = _lanewise(lambda builder, vector: call(builder, "sqrt.{}", vector.type, v
 mirror = _lanewise(_mirror, 1)  # The first 16 lanes, then their negatives.
 minimum = _lanewise(_choosing("<"), 2)
 maximum = _lanewise(_choosing(">"), 2)
-larger_size = _lanewise(_larger_size, 2)
+larger_size = _lanewise(larger_lanes, 2)
 
 
 def _register(symbol: Callable[..., Any], name: str) -> None:
@@ -260,36 +300,27 @@ _register(operator.lshift, "shl")
 _register(operator.rshift, "ashr")
 
 
-def _folding(combine: Callable[..., Any]) -> Any:
-    """Make a reduction that combines the upper half of the lanes with the lower until one is left."""
+def folding(combine: Callable[..., Any], rows: int = 1) -> Any:
+    """Make a reduction that combines the upper half of the lanes with the lower until one is left.
+
+    With several ``rows``, it does so within each of that many equal runs of lanes, and returns a vector.
+    """
 
     def reduce(typer: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             lanes = values[0]
-            while (count := lanes.type.count) > 1:
-                lower, upper = (
-                    pick(builder, half, lanes) for half in (range(count // 2), range(count // 2, count))
-                )
-                lanes = combine(builder, lower, upper)
-            return builder.extract_element(lanes, I32(0))
+            while half := lanes.type.count // (2 * rows):
+                sides = ([at for at in range(lanes.type.count) if at // half % 2 == side] for side in (0, 1))
+                lanes = combine(builder, *(pick(builder, side, lanes) for side in sides))
+            return lanes if rows > 1 else builder.extract_element(lanes, I32(0))
 
-        return vector.dtype(vector), generate
+        return (Vector(vector.dtype, rows) if rows > 1 else vector.dtype)(vector), generate
 
     return intrinsic(reduce)
 
 
-total = _folding(_arithmetic("add"))
-largest_size = _folding(_larger_size)
-least = _folding(_choosing("<"))
-
-
-@intrinsic(prefer_literal=True)
-def first_lanes(typer: Any, vector: Any, count: Any) -> Any:
-    """Return a shorter vector, for rows that fit it. ``count`` must be a constant."""
-    lanes = range(count.literal_value)
-    return Vector(vector.dtype, len(lanes))(vector, count), lambda context, builder, _, values: pick(
-        builder, lanes, values[0]
-    )
+add_lanes = _arithmetic("add")
+total, largest_size, least = folding(add_lanes), folding(larger_lanes), folding(_choosing("<"))
 
 
 @intrinsic
@@ -297,10 +328,10 @@ def paired_products(typer: Any, left: Any, right: Any) -> Any:
     """Multiply int16 lanes into int32 and add neighbours, which most processors do in one instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        products = builder.mul(*(builder.sext(value, ir.VectorType(I32, LANES)) for value in values))
-        return builder.add(*(pick(builder, range(parity, LANES, 2), products) for parity in (0, 1)))
+        products = builder.mul(*(builder.sext(value, ir.VectorType(I32, left.lanes)) for value in values))
+        return builder.add(*(pick(builder, range(parity, left.lanes, 2), products) for parity in (0, 1)))
 
-    return Vector(types.int32, SHORT)(left, right), generate
+    return Vector(types.int32, left.lanes // 2)(left, right), generate
 
 
 @intrinsic

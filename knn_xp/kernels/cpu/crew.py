@@ -1,0 +1,210 @@
+"""Share one call of a kernel among threads, for jobs too short to hand over through the interpreter.
+
+Helpers watch a board without the GIL, and go back to sleep once it has been empty for a few tenths of a millisecond.
+A kernel takes its ``seat`` as first argument, which Python gives as 0. When it calls `invite`, helpers enter that same
+kernel with the same arguments and seats from 1 on. All then `claim` tasks until there are none left, so the caller
+never waits for a helper that has not started.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from knn_xp.kernels.cpu.jit import inline, kernel, layer
+from knn_xp.kernels.cpu.vectors import I8, I32, I64, address
+from knn_xp.resources import thread_count
+
+# On the board: whether a call holds it, that call's entry and arguments, its open seats, and the helpers that are done.
+_HELD, _ENTRY, _ARGUMENTS, _OPEN, _DONE = 8, 16, 17, 18, 32
+# A thread that waits looks this many times between offers of its core, and a helper makes this many offers.
+_LOOKS, _PATIENCE = 2048, 256
+# Nanoseconds of work.
+_WORTH_A_HELPER = 8e3
+_ENTRY_TYPE = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64])
+
+if sys.platform == "win32":
+    _OFFER = ctypes.windll.kernel32.SwitchToThread
+else:
+    _OFFER = ctypes.CDLL(None).sched_yield
+binding.add_symbol("knn_xp_offer_core", ctypes.cast(_OFFER, ctypes.c_void_p).value)
+
+
+def threads_for(work: float, threads: int) -> int:
+    """Return how many of ``threads`` a job of so many nanoseconds can keep busy."""
+    return max(1, min(threads, int(work / _WORTH_A_HELPER)))
+
+
+def usual_threads() -> int:
+    """Return `thread_count` as of about a millisecond ago. Reading the environment takes as long as a small job."""
+    return _threads_at(time.monotonic_ns() >> 20)
+
+
+@functools.lru_cache(1)
+def _threads_at(moment: int) -> int:
+    return thread_count()
+
+
+def board_with(helpers: int) -> np.ndarray:
+    """Wake helpers until this many are watching the board, and return it."""
+    crew = _crew
+    while len(crew.awake) < helpers:
+        crew.awake.append(None)
+        # An interpreter that is shutting down starts no threads, and the caller can do without.
+        with contextlib.suppress(RuntimeError):
+            crew.pool.submit(crew.help)
+    return crew.board
+
+
+class _Crew:
+    def __init__(self) -> None:
+        self.pool, self.board = ThreadPoolExecutor(1024, "knn_xp"), np.zeros(48, np.int64)
+        self.awake: list[None] = []
+
+    def help(self) -> None:
+        try:
+            _watch(self.board)
+        finally:
+            self.awake.pop()
+
+
+def _start_afresh() -> None:
+    global _crew
+    _crew = _Crew()
+
+
+_crew = _Crew()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+@layer
+def invite(board: np.ndarray, helpers: int) -> int:
+    """Open seats in the calling kernel, unless another call holds the board. Return how many."""
+    if not (helpers and _replace(board, _HELD, 0, 1)):
+        return 0
+    board[_ENTRY], board[_ARGUMENTS] = _this_call()
+    _add(board, _OPEN, helpers)
+    return helpers
+
+
+@inline
+def claim(counter: np.ndarray) -> int:
+    """Return the number of a task that no other thread has. ``counter[0]`` must be 0 before `invite`."""
+    return int(_add(counter, 0, 1))
+
+
+@inline
+def dismiss(board: np.ndarray, invited: int) -> None:
+    """Close the seats that `invite` opened, and wait for the helpers that took one."""
+    if invited:
+        empty = _read(board, _OPEN)
+        while not _replace(board, _OPEN, empty, 0):
+            empty = _read(board, _OPEN)
+        looks = 0
+        while _read(board, _DONE) < invited - empty:
+            looks = _look_again(looks)
+        board[_DONE] = 0
+        _add(board, _HELD, -1)
+
+
+@kernel
+def _watch(board: np.ndarray) -> None:
+    looks = 0
+    while looks < _LOOKS * _PATIENCE:
+        looks, seat = _look_again(looks), _read(board, _OPEN)
+        # A call cannot return while a seat is taken, so its entry and arguments are read only after that.
+        if seat and _replace(board, _OPEN, seat, seat - 1):
+            _enter(board[_ENTRY], board[_ARGUMENTS], seat)
+            _add(board, _DONE, 1)
+            looks = 0
+
+
+@inline
+def _look_again(looks: int) -> int:
+    # The thread that is waited for may need this very core.
+    if looks % _LOOKS == _LOOKS - 1:
+        _offer_core()
+    return looks + 1
+
+
+@intrinsic
+def _offer_core(typer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        offer = cgutils.get_or_insert_function(builder.module, ir.FunctionType(I32, []), "knn_xp_offer_core")
+        builder.call(offer, [])
+
+    return types.void(), generate
+
+
+@intrinsic
+def _read(typer: Any, array: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(address(context, builder, array, values[0], I64, values[1]), "acquire", 8)
+
+    return types.int64(array, types.int64), generate
+
+
+@intrinsic
+def _add(typer: Any, array: Any, place: Any, amount: Any) -> Any:
+    """Add in one step, and return what was there."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = address(context, builder, array, values[0], I64, values[1])
+        return builder.atomic_rmw("add", word, values[2], "acq_rel")
+
+    return types.int64(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def _replace(typer: Any, array: Any, place: Any, old: Any, new: Any) -> Any:
+    """Write ``new`` in one step if ``old`` is there, and tell whether it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = address(context, builder, array, values[0], I64, values[1])
+        return builder.extract_value(builder.cmpxchg(word, values[2], values[3], "acq_rel", "acquire"), 1)
+
+    return types.boolean(array, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def _this_call(typer: Any) -> Any:
+    """Return the addresses of the calling kernel's arguments, and of an entry that repeats the call in another seat."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function = builder.function
+        arguments = context.call_conv.get_arguments(function)
+        saved = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, arguments[1:]))
+        entry = ir.Function(builder.module, _ENTRY_TYPE, f"{function.name}.seat")
+        entry.linkage = "internal"
+        inside = ir.IRBuilder(entry.append_basic_block())
+        given = inside.load(inside.bitcast(entry.args[0], saved.type))
+        # Numba's own leading arguments point to where a result and an error would go.
+        unread = [inside.alloca(place.type.pointee) for place in function.args[: -len(arguments)]]
+        inside.call(
+            function, [*unread, entry.args[1], *cgutils.unpack_tuple(inside, given, len(arguments) - 1)]
+        )
+        inside.ret_void()
+        addresses = [builder.ptrtoint(pointer, I64) for pointer in (entry, saved)]
+        return context.make_tuple(builder, signature.return_type, addresses)
+
+    return types.UniTuple(types.int64, 2)(), generate
+
+
+@intrinsic
+def _enter(typer: Any, entry: Any, arguments: Any, seat: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        function = builder.inttoptr(values[0], _ENTRY_TYPE.as_pointer())
+        builder.call(function, [builder.inttoptr(values[1], I8.as_pointer()), values[2]])
+
+    return types.void(types.int64, types.int64, types.int64), generate
