@@ -113,6 +113,30 @@ def test_one_array_gives_a_symmetric_matrix(xp, engine, metric, memory_limit):
     assert not found.diagonal().any()
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+@pytest.mark.parametrize(
+    ("height", "length", "width"), [(1, 1, 1), (9, 7, 17), (61, 61, 40), (3, 2_001, 33), (5, 9, 769)]
+)
+def test_small_jobs_go_pair_by_pair(monkeypatch, height, length, width, dtype, metric):
+    rows = awkward_rows(height + length + 8, width, dtype)
+    A, B = rows[:height], rows[-length:]
+    measure(A, B, metric, engine="compiled")
+    monkeypatch.delattr("knn_xp.pairwise.matrix._measure")
+    assert_close(measure(A, B, metric), A, B, metric)
+    found = measure(A, None, metric)
+    np.testing.assert_array_equal(found, found.T)
+    assert not found.diagonal().any()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
+def test_float32_pairs_at_every_scale_of_a_small_job(metric):
+    rows = np.random.default_rng(0).normal(size=(84, 20)) * np.logspace(-44, 37, 42).repeat(2)[:, None]
+    rows = rows.astype(np.float32)
+    for _ in range(2):
+        assert_close(measure(rows, None, metric, engine="compiled"), rows, rows, metric)
+
+
 @pytest.mark.parametrize("metric", EXPANDED)
 def test_narrow_rows_are_symmetric_too(engine, metric):
     found = measure(awkward_rows(700, 20, np.float32) - 1000, None, metric, engine=engine)

@@ -18,6 +18,9 @@ CODE = """
         found = kx.Index(X, metric=metric, engine="compiled", expected_queries=10**7).search(queries, 7)
         oracle.assert_matches(found, expected(name, 7, metric), metric)
         oracle.assert_identical(found, kx.kneighbors(X, queries, 7, metric=metric, engine="portable"))
+        for few in (queries[:3], queries):
+            found = kx.kneighbors(X[:300], few, 7, metric=metric)
+            oracle.assert_identical(found, kx.kneighbors(X[:300], few, 7, metric=metric, engine="portable"))
     print(VECTOR_BITS)
 """
 

@@ -3,12 +3,15 @@
 import copy
 import itertools
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import knn_xp as kx
+from knn_xp.kernels.cpu import direct
+from knn_xp.kernels.cpu.costs import Way
 from tests import oracle
 from tests.samples import NAMES, expected, sample, takes_a_shortcut
 
@@ -166,6 +169,113 @@ def test_as_many_queries_as_rows_in_a_tree(columns):
     found = index.search(X + 0.01, 6)
     assert "tree" in index.plan
     oracle.assert_matches([values[::200] for values in found], oracle.kneighbors(X, X[::200] + 0.01, 6))
+
+
+def whole_numbers(rows, columns, dtype, levels=200):
+    """Return rows whose sums are exact in any order, so that the oracle's distances have the same bits."""
+    return np.random.default_rng([rows, columns]).integers(levels, size=(rows, columns)).astype(dtype)
+
+
+@pytest.fixture
+def forced_way(monkeypatch):
+    """Return a function that fixes how the direct kernel shares out its jobs."""
+    direct.route_for.cache_clear()
+    yield lambda *way: monkeypatch.setattr(direct, "quickest_way", lambda *_: Way(*way))
+    direct.route_for.cache_clear()
+
+
+@pytest.mark.parametrize("abreast", [False, True])
+@pytest.mark.parametrize(("block", "parts"), [(16, 1), (48, 1), (70, 2), (70, 5)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_every_way_to_share_a_direct_search(forced_way, abreast, block, parts, dtype):
+    X, queries = whole_numbers(3_000, 11, dtype, 4), whole_numbers(70, 11, dtype, 5)
+    forced_way(abreast, block, parts)
+    index = kx.Index(X, engine="compiled", expected_queries=0, n_jobs=5)
+    for k in (1, 5, 40, 300):
+        direct_kernel = direct.DirectKernel(X, None, index.setting)
+        assert direct_kernel.tiling(len(queries), k) == (len(queries), 1)
+        distances, indices = oracle.kneighbors(X, queries, k)
+        # Short radii leave some parts with nothing to merge.
+        for radii in np.full(len(queries), np.inf), distances[:, 0]:
+            found, wanted = direct_kernel.nearest(queries, k, radii, (0, 1)), distances <= radii[:, None]
+            assert_array_equal(found.indices[wanted], indices[wanted])
+            assert_array_equal(found.distances[wanted], distances[wanted])
+
+
+@pytest.mark.parametrize("abreast", [False, True])
+def test_a_bad_value_in_any_thread_s_share_is_named(forced_way, abreast):
+    forced_way(abreast, 20, 4)
+    for row in (0, 1_500, 2_999):
+        X = whole_numbers(3_000, 11, np.float32)
+        X[row, 3] = np.nan
+        with pytest.raises(ValueError, match=f"row {row}, column 3"):
+            kx.kneighbors(X, X[1:21], 3, engine="compiled")
+
+
+def test_short_searches_from_many_threads_at_once():
+    X, queries = whole_numbers(900, 20, np.float32), whole_numbers(64, 20, np.float32)
+    answers = [oracle.kneighbors(X, queries, k) for k in range(1, 5)]
+
+    def repeat(k):
+        for _ in range(300):
+            found = kx.kneighbors(X, queries, k, engine="compiled")
+            assert np.array_equal(found.indices, answers[k - 1][1])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(repeat, range(1, 5)))
+
+
+def test_helpers_follow_the_environment_rest_and_start_afresh_in_a_child(run_python):
+    code = """
+        import os, threading, time
+        import numpy as np
+        import knn_xp as kx
+        from knn_xp.kernels.cpu import crew, small
+
+        for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
+            del os.environ[name]
+        os.sched_getaffinity = lambda process: range(3)
+        X = np.random.default_rng(0).standard_normal((500, 30))
+        for threads in "13":
+            os.environ["OMP_NUM_THREADS"] = threads
+            time.sleep(0.01)
+            found = kx.kneighbors(X)
+            print(threading.active_count() > 1)
+        while crew._crew[2]:
+            time.sleep(0.01)
+        kx.kneighbors(X)
+        if hasattr(os, "fork"):
+            if not (child := os.fork()):
+                os._exit(not np.array_equal(kx.kneighbors(X).indices, found.indices))
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    assert run_python(code, PYTHONWARNINGS="ignore").split() == ["False", "True"]
+
+
+@pytest.mark.parametrize("dtypes", ["f4 f4", "f8 f8", "f4 f8", "f8 u1", "u1 f4", "u1 u1"])
+def test_stacks_of_short_rows_keep_the_order_of_the_sum(dtypes):
+    rng = np.random.default_rng(0)
+    for columns in [*range(1, 35), *either_side(48, 256)]:
+        X, queries = (
+            (rng.random((rows, columns)) * 255).astype(dtype)
+            for rows, dtype in zip((83, 3), dtypes.split(), strict=True)
+        )
+        distances = oracle.deciding_distances(X, queries, "euclidean")
+        order = np.argsort(distances, axis=1, kind="stable")
+        for k in (1, 2, 7, 8, 9, 17, 32, 33, 83):
+            found = kx.kneighbors(X, queries, k, engine="compiled")
+            assert_array_equal(found.indices, order[:, :k])
+            assert_array_equal(found.distances, np.take_along_axis(distances, order[:, :k], axis=1))
+
+
+@pytest.mark.parametrize("distinct", [3, 200, 5_000])
+def test_many_rows_that_leave_a_small_job_once_thinned(distinct):
+    X = whole_numbers(distinct, 6, np.float64)[np.random.default_rng(0).integers(distinct, size=20_000)]
+    # A sample sees little but copies of the commonest row.
+    X[:: 2 if distinct > 200 else len(X)] = 7
+    queries, chosen = whole_numbers(4_000, 6, np.float64), np.arange(0, 4_000, 97)
+    found = kx.kneighbors(X, queries, 12, engine="compiled")
+    oracle.assert_identical([values[chosen] for values in found], oracle.kneighbors(X, queries[chosen], 12))
 
 
 def test_no_queries_give_empty_answers(knn):

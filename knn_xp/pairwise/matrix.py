@@ -1,7 +1,10 @@
 """Check two arrays, and choose how to measure them."""
 
 import contextlib
+import functools
 import math
+import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +12,7 @@ import numpy as np
 from knn_xp.compat import HOST, Array, item_size, move
 from knn_xp.dispatch import choose_backend
 from knn_xp.inputs import as_rows, check_finite
-from knn_xp.metrics import LANES, get_metric
+from knn_xp.metrics import LANES, Metric, get_metric
 from knn_xp.pairwise.formula import Formula
 from knn_xp.pairwise.tiles import DirectFiller, Filler, ProductFiller, require_finite_distances
 from knn_xp.pairwise.walk import most_rows, walk
@@ -32,7 +35,14 @@ class _Way(NamedTuple):
 _LIBRARY_PRODUCTS = _Way(4e4, Cost(10, 0.8), Cost(2, 0.03))
 _KERNEL_PRODUCTS = _Way(5e4, Cost(10, 0.3), Cost(0.8, 0.008))
 _KERNEL_DIFFERENCES = _Way(1.5e4, Cost(10, 0.3), Cost(0.6, 0.014))
-_KERNEL_DIRECT = _Way(0, Cost(0, 0), Cost(5, 0.08))
+_KERNEL_DIRECT, _KERNEL_QUICK, _KERNEL_COSINE = (
+    _Way(0, Cost(10, 0), pair) for pair in (Cost(1.5, 0.08), Cost(1, 0.03), Cost(10, 0.16))
+)
+# What checking, planning and starting threads add to a job that is not done in one call of a kernel.
+_OUTSIDE_A_KERNEL = 1e5
+# Such a call may copy its arrays whole.
+_MOST_VALUES = 1 << 22
+_KERNELS = "knn_xp.kernels.cpu.pairwise"
 _WORTH_THREADS = 2e5
 _WORTH_A_TRIAL = 2e6
 # Doing this share of pairs again costs about as much as the products did.
@@ -75,6 +85,10 @@ def pairwise_distances(
     array of shape (m, n), float64
         Where ``A`` is, in float32 if that device has no float64.
     """
+    if p is device is memory_limit is n_jobs is None and engine in ("auto", "compiled"):
+        small = _small_matrix(A, A if B is None else B, metric)
+        if small is not None:
+            return small
     left, item_shape = as_rows(A, "A")
     right = left if B is None or B is A else _matching_rows(B, item_shape)
     backend = choose_backend(left, engine, device, right.shape[0])
@@ -107,6 +121,50 @@ def pairwise_distances(
             f"({float(gathered.xp.finfo(matrix.dtype).max):.2g}). Scale the data down."
         ) from None
     return move(matrix, backend.home)
+
+
+def _small_matrix(A: Any, B: Any, metric: Any) -> np.ndarray | None:
+    """Measure plain NumPy rows pair by pair, or return None to leave the job, and any fault in it, to the rest."""
+    if not (type(A) is type(B) is np.ndarray and type(metric) is str and _KERNELS in sys.modules):
+        return None
+    job = _small_job(metric, A.shape, B.shape, A.dtype, B.dtype)
+    return job and job(A, B)
+
+
+@functools.lru_cache(256)
+def _small_job(
+    name: str, ours: tuple[int, ...], theirs: tuple[int, ...], *dtypes: np.dtype
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None] | None:
+    from knn_xp.kernels.cpu.pairwise import DirectKernelFiller
+
+    if not (len(ours) == len(theirs) == 2 and ours[1] == theirs[1] and 0 not in ours + theirs):
+        return None
+    metric, (height, width), length = get_metric(name), ours, theirs[0]
+    # A Hamming distance does not show that a value was NaN.
+    if not all(dtype.kind in ("biu" if metric.name == "hamming" else "biuf") for dtype in dtypes):
+        return None
+    costs = _kernel_costs(metric, height, length, width, dtypes)
+    work = costs.pop(None)
+    if work > _OUTSIDE_A_KERNEL + min(costs.values()) or max(height, length) * width > _MOST_VALUES:
+        return None
+    return functools.partial(DirectKernelFiller(metric, may_round=_may_round(dtypes)).share, work=work)
+
+
+def _may_round(dtypes: tuple[np.dtype, ...]) -> bool:
+    return all(dtype == np.float32 for dtype in dtypes)
+
+
+def _kernel_costs(
+    metric: Metric, height: int, length: int, width: int, dtypes: tuple[np.dtype, ...]
+) -> dict[_Way | None, float]:
+    """Return the cost of each way that takes panels and, under None, of measuring pair by pair."""
+    ways = [_KERNEL_PRODUCTS] * (metric.p == 2) + [_KERNEL_DIFFERENCES] * (metric.name != "cosine")
+    costs: dict[_Way | None, float] = {
+        way: way.cost(height, -(-length // LANES) * LANES, width) for way in ways
+    }
+    quick = _may_round(dtypes) or all(dtype == np.uint8 for dtype in dtypes)
+    direct = _KERNEL_COSINE if metric.name == "cosine" else _KERNEL_QUICK if quick else _KERNEL_DIRECT
+    return costs | {None: direct.cost(height, length, width)}
 
 
 def _matching_rows(B: Any, item_shape: tuple[int, ...]) -> Array:
@@ -154,13 +212,10 @@ def _choose_kernel(left: np.ndarray, right: np.ndarray, setting: Setting) -> tup
     from knn_xp.kernels.cpu.pairwise import DirectKernelFiller, PanelFiller
 
     metric, (height, width), length = setting.metric, left.shape, len(right)
-    costs = {_KERNEL_DIRECT: _KERNEL_DIRECT.cost(height, length, width) * (1 + (metric.name == "cosine"))}
-    if most_rows(setting, width) >= LANES:
-        ways = [_KERNEL_PRODUCTS] * (metric.p == 2) + [_KERNEL_DIFFERENCES] * (metric.name != "cosine")
-        costs |= {way: way.cost(height, -(-length // LANES) * LANES, width) for way in ways}
-    way = min(costs, key=costs.__getitem__)
-    if way is _KERNEL_DIRECT:
-        return DirectKernelFiller(metric), costs[way]
+    costs = _kernel_costs(metric, height, length, width, (left.dtype, right.dtype))
+    way = min(costs, key=costs.__getitem__) if most_rows(setting, width) >= LANES else None
+    if way is None:
+        return DirectKernelFiller(metric, may_round=_may_round((left.dtype, right.dtype))), costs[way]
 
     def panels(*, expands: bool, may_round: bool = True) -> PanelFiller:
         return PanelFiller(

@@ -23,7 +23,7 @@ def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, A
     ):
         return None
     search = _search_for(metric, X.shape, asked.shape, (X.dtype, asked.dtype), k, queries is None)
-    return search and search(X, asked)
+    return None if search is None else search(X, asked)
 
 
 @functools.lru_cache(256)
@@ -42,4 +42,4 @@ def _search_for(
     if not (0 < k <= shape[0] - own and asked[1] == shape[1] and 0 not in asked):
         return None
     search = SmallSearch(get_metric(metric), shape, asked[0], dtypes, k, own)
-    return search if search.fits else None
+    return search if search.may_fit else None

@@ -54,13 +54,18 @@ def sampling_step(count: int, width: int, work: float, memory: int) -> int:
     return 0 if work < max(12 * (2500 + size * each), 2 * count * each) or 8 * size * width > memory else step
 
 
-def shows_copies(rows: np.ndarray, step: int) -> bool:
-    return step > 0 and _sets_of(rows, step)[0] < -(-len(rows) // step) - 2
+def distinct_rows(rows: np.ndarray, step: int) -> int:
+    """Estimate the distinct rows from every ``step``-th. Unless that shows many copies, the estimate is all."""
+    size, distinct = -(-len(rows) // step), _sets_of(rows, step)[0]
+    # Among D equally common rows, about size**2 / 2D of a small sample are repeats.
+    estimate = max(distinct, size * distinct // (2 * (size - distinct) or 1))
+    return min(estimate, len(rows) - 1) if distinct < size - 2 else len(rows)
 
 
 def worth_thinning(rows: np.ndarray, work: float, memory: int) -> bool:
     """Tell whether a search of ``work`` nanoseconds should leave out repeated rows, if it can afford to look."""
-    return shows_copies(rows, sampling_step(len(rows), rows.shape[1], work, memory))
+    step = sampling_step(len(rows), rows.shape[1], work, memory)
+    return step > 0 and distinct_rows(rows, step) < len(rows)
 
 
 def first_copies(rows: np.ndarray, copies: int, embedding: Embedding, resources: Resources) -> np.ndarray:

@@ -9,10 +9,11 @@ never waits for a helper that has not started.
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from knn_xp.kernels.cpu.jit import inline, kernel, layer
+from knn_xp.kernels.cpu.jit import entry_of, inline, kernel, layer
 from knn_xp.kernels.cpu.vectors import I8, I32, I64, address
 from knn_xp.resources import thread_count
 
@@ -29,8 +30,9 @@ from knn_xp.resources import thread_count
 _HELD, _ENTRY, _ARGUMENTS, _OPEN, _DONE = 8, 16, 17, 18, 32
 # A thread that waits looks this many times between offers of its core, and a helper makes this many offers.
 _LOOKS, _PATIENCE = 2048, 256
-# Nanoseconds of work.
-_WORTH_A_HELPER = 8e3
+# In nanoseconds: what a helper costs its caller, and the most work that a thread should get. Longer jobs go through
+# the interpreter, which lets Ctrl-C in.
+_CALLING, LONGEST_SHARE = 3e3, 2e7
 _ENTRY_TYPE = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64])
 
 if sys.platform == "win32":
@@ -41,13 +43,13 @@ binding.add_symbol("knn_xp_offer_core", ctypes.cast(_OFFER, ctypes.c_void_p).val
 
 
 def threads_for(work: float, threads: int) -> int:
-    """Return how many of ``threads`` a job of so many nanoseconds can keep busy."""
-    return max(1, min(threads, int(work / _WORTH_A_HELPER)))
+    """Return how many of ``threads`` to use for so many nanoseconds. Each helper adds the time to call on it."""
+    return max(1, min(threads, int(math.sqrt(work / _CALLING))))
 
 
-def usual_threads() -> int:
-    """Return `thread_count` as of about a millisecond ago. Reading the environment takes as long as a small job."""
-    return _threads_at(time.monotonic_ns() >> 20)
+def usual_threads(work: float) -> int:
+    """Do `threads_for` with `thread_count` as of about a millisecond ago. Reading that takes as long as a small job."""
+    return 1 if work < 4 * _CALLING else threads_for(work, _threads_at(time.monotonic_ns() >> 20))
 
 
 @functools.lru_cache(1)
@@ -56,34 +58,27 @@ def _threads_at(moment: int) -> int:
 
 
 def board_with(helpers: int) -> np.ndarray:
-    """Wake helpers until this many are watching the board, and return it."""
-    crew = _crew
-    while len(crew.awake) < helpers:
-        crew.awake.append(None)
+    """Wake enough helpers for this many to be watching the board, and return it."""
+    pool, board, awake = _crew
+    if len(awake) < helpers:
         # An interpreter that is shutting down starts no threads, and the caller can do without.
         with contextlib.suppress(RuntimeError):
-            crew.pool.submit(crew.help)
-    return crew.board
+            for _ in range(helpers - len(awake)):
+                awake.add(watching := pool.submit(entry_of(_watch, types.int64[::1]), board))
+                watching.add_done_callback(awake.discard)
+    return board
 
 
-class _Crew:
-    def __init__(self) -> None:
-        self.pool, self.board = ThreadPoolExecutor(1024, "knn_xp"), np.zeros(48, np.int64)
-        self.awake: list[None] = []
-
-    def help(self) -> None:
-        try:
-            _watch(self.board)
-        finally:
-            self.awake.pop()
+def _new_crew() -> tuple[ThreadPoolExecutor, np.ndarray, set[Future[None]]]:
+    return ThreadPoolExecutor(1024, "knn_xp"), np.zeros(48, np.int64), set()
 
 
 def _start_afresh() -> None:
     global _crew
-    _crew = _Crew()
+    _crew = _new_crew()
 
 
-_crew = _Crew()
+_crew = _new_crew()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 

@@ -10,7 +10,7 @@ from numba import float64, int32, int64
 
 from knn_xp.kernels.cpu.abreast import LINE
 from knn_xp.kernels.cpu.costs import direct_work, quickest_way
-from knn_xp.kernels.cpu.crew import board_with, claim, dismiss, invite
+from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with, claim, dismiss, invite
 from knn_xp.kernels.cpu.distance import Matrix, Measure, as_held, copied_bytes, measure_of
 from knn_xp.kernels.cpu.jit import BYTES, entry_of, inline, kernel, whole_vectors
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, keep_best, listed
@@ -21,8 +21,6 @@ from knn_xp.search.plan import Plan, Setting, share_work
 from knn_xp.search.prepare import require_finite
 from knn_xp.search.select import NO_ROW, Neighbours
 
-# Nanoseconds of work for each thread. Longer jobs go through the interpreter, which lets Ctrl-C in.
-_LONGEST_SHARE = 1e7
 _NO_RADII = np.empty(0)
 _UINT8, _INT32, _INT64 = map(np.dtype, (np.uint8, np.int32, np.int64))
 
@@ -48,7 +46,7 @@ class DirectKernel:
         (rows, width), resources = self._rows.shape, self._resources
         work = direct_work(self._metric, rows, width, self._rows.itemsize, queries, k)
         memory = 16 * width + 256 * k
-        short = queries * work < _LONGEST_SHARE * resources.threads and queries * memory < resources.for_tile
+        short = queries * work < LONGEST_SHARE * resources.threads and queries * memory < resources.for_tile
         self._whole_job = queries * short
         return (queries, 1) if short else share_work(queries, k, work, memory + 8192, resources)
 
@@ -63,7 +61,7 @@ class DirectKernel:
         asked = as_held(queries)
         job = self._metric, len(asked), asked.shape[1], self._rows.itemsize, asked.itemsize
         route = route_for(job, first, last, k, threads, self._resources.for_tile)
-        best, finite = follow(route, asked, self._rows, radii)
+        best, finite = follow(route, asked, self._rows, np.ascontiguousarray(radii, np.float64))
         if not finite:
             require_finite(self._rows)
         return best

@@ -218,7 +218,7 @@ def _next_stack(rows: Matrix, listed: np.ndarray, first: int, place: int, count:
             _fetch(rows, listed[ahead])
         for byte in range(0, 0 if len(listed) else STACK * size, 64):
             prefetch(rows.data, (first + place) * size + byte + 4096)
-    return stack_at(listed, first, place, count, rows.width)  # type: ignore[no-any-return]
+    return stack_at(listed, first, place, count, rows.width)
 
 
 @inline

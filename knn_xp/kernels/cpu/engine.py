@@ -32,7 +32,7 @@ COMPILED = Engine(
     DirectKernel,
     CodeScreen,
     _codes,
-    setup=2.5e5,
+    setup=5e5,
     encode_row=Cost(22, 0.22 * NARROWER),
     direct_work=direct_work,
     verify_cost=Cost(5, 0.06 * NARROWER),

@@ -1,5 +1,6 @@
 """How kernels are compiled, and what the processor that they are compiled for can do."""
 
+import functools
 import os
 import zlib
 from collections.abc import Callable
@@ -53,12 +54,13 @@ def kernel(function: Callable[..., Any]) -> Any:
         return njit(**_OPTIONS)(function)
 
 
+@functools.cache
 def entry_of(compiled: Any, *arguments: Any) -> Callable[..., Any]:
     """Return a `kernel` for arguments of exactly these types, which saves a small job the time to look them up.
 
     Arrays that are given as `BYTES` may also be writeable.
     """
-    return compiled.compile(arguments)  # type: ignore[no-any-return]
+    return compiled.compile(arguments)
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -1,31 +1,66 @@
 """Fill tiles of the distance matrix: pair by pair, or from the sums of ``panels``."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
+from numba import boolean, float64, int64
 
 from knn_xp.kernels.cpu import panels
-from knn_xp.kernels.cpu.distance import Matrix, Measure, as_matrix, cached_rows, measure_of, measure_rows
-from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, helper, kernel
+from knn_xp.kernels.cpu.crew import board_with, claim, dismiss, invite, usual_threads
+from knn_xp.kernels.cpu.distance import (
+    Matrix,
+    Measure,
+    as_held,
+    as_matrix,
+    cached_rows,
+    measure_of,
+    measure_rows,
+)
+from knn_xp.kernels.cpu.estimates import can_estimate, estimate
+from knn_xp.kernels.cpu.jit import BYTES, HAS_INTEGER_PRODUCTS, entry_of, helper, kernel
 from knn_xp.metrics import LANES, Metric
 from knn_xp.pairwise.formula import Formula
-from knn_xp.pairwise.tiles import Block, put_tile, require_finite_distances
+from knn_xp.pairwise.tiles import Block, put_tile
 from knn_xp.search.plan import NotFinite
+
+# An estimate errs by under (columns + 32) * 2**-23 of itself, which is within 1e-4 up to this width.
+_MOST_ESTIMATED = 768
+# Between these, nothing in it overflowed, and what underflowed is under 2**-50 of its sum.
+_LEAST_ESTIMATE, _LARGEST_ESTIMATE = 2.0**-30, 2.0**60
+_LARGEST = float(np.finfo(np.float64).max)
+_UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 
 class DirectKernelFiller:
-    """The deciding distance of every pair."""
+    """Every pair on its own: its deciding distance or, if it ``may_round``, a close estimate."""
 
-    def __init__(self, metric: Metric) -> None:
-        self._metric = metric
+    def __init__(self, metric: Metric, *, may_round: bool) -> None:
+        self._figures = *measure_of(metric), may_round
 
     def prepare(self, span: slice, rows: np.ndarray) -> Block:
         return Block(span, rows)
 
     def fill(self, left: Block, right: Block, matrix: np.ndarray) -> None:
-        tile = distance_matrix(self._metric, left.rows, right.rows)
-        require_finite_distances(tile)
+        tile, finite = self.measure(left.rows, right.rows)
+        if not finite:
+            raise NotFinite
         put_tile(matrix, left, right, tile)
+
+    def measure(self, left: np.ndarray, right: np.ndarray, threads: int = 1) -> tuple[np.ndarray, bool]:
+        """Return the distances, and whether all are finite."""
+        left, right = as_held(left), as_held(right)
+        distances, tally = np.empty((len(left), len(right))), np.empty(2, _INT64)
+        ours, theirs = np.frombuffer(left, _UINT8), np.frombuffer(right, _UINT8)
+        sizes = left.itemsize, right.itemsize, left.shape[1]
+        crew = board_with(threads - 1), threads, tally
+        return distances, _entry()(0, *crew, *self._figures, ours, theirs, *sizes, distances)
+
+    def share(self, left: np.ndarray, right: np.ndarray, work: float) -> np.ndarray | None:
+        """Return the distances if all are finite, on as many threads as ``work`` nanoseconds can keep busy."""
+        distances, finite = self.measure(left, right, usual_threads(work))
+        return distances if finite else None
 
 
 class PanelFiller:
@@ -67,18 +102,63 @@ class PanelFiller:
 
 def distance_matrix(metric: Metric, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Return the deciding distance from each row of ``left`` to each of ``right``, on the calling thread."""
-    distances = np.empty((len(left), len(right)))
-    _fill(measure_of(metric), as_matrix(left), as_matrix(right), distances)
-    return distances
+    return DirectKernelFiller(metric, may_round=False).measure(left, right)[0]
+
+
+@functools.cache
+def _entry() -> Callable[..., bool]:
+    crew, measure = (int64[::1], int64, int64[::1]), (int64, int64, boolean)
+    return entry_of(_fill, int64, *crew, *measure, BYTES, BYTES, int64, int64, int64, float64[:, ::1])
 
 
 @kernel
-def _fill(measure: Measure, left: Matrix, right: Matrix, distances: np.ndarray) -> None:
-    count, tile = distances.shape[1], cached_rows(right)
-    unlisted = distances.reshape(-1)[:0].view(np.int32)
-    for start in range(0, count, tile):
-        for i in range(len(distances)):
-            measure_rows(measure, left, i, right, unlisted, start, distances[i, start : start + tile])
+def _fill(
+    seat: int,
+    board: np.ndarray,
+    seats: int,
+    tally: np.ndarray,
+    metric: int,
+    norm: int,
+    may_round: bool,
+    left_data: np.ndarray,
+    right_data: np.ndarray,
+    left_size: int,
+    right_size: int,
+    width: int,
+    distances: np.ndarray,
+) -> bool:
+    """Fill in ``distances`` in shares of its longer side, and tell whether all are finite."""
+    measure, (height, length) = Measure(metric, norm), distances.shape
+    left, right = Matrix(left_data, left_size, width), Matrix(right_data, right_size, width)
+    estimates = may_round and width <= _MOST_ESTIMATED and can_estimate(measure, left, right)
+    least, most = (_LEAST_ESTIMATE, _LARGEST_ESTIMATE) if estimates else (0.0, _LARGEST)
+    down, across = (seats, 1) if 2 * height >= length else (1, seats)
+    if not seat:
+        tally[0], tally[1] = 0, True
+    invited, tile = invite(board, 0 if seat else seats - 1), cached_rows(right)
+    while True:
+        task = claim(tally)
+        if task >= seats:
+            break
+        band, strip = task % down, task // down
+        top, bottom = height * band // down, height * (band + 1) // down
+        last = length * (strip + 1) // across
+        for start in range(length * strip // across, last, tile):
+            stop = min(last, start + tile)
+            for i in range(top, bottom):
+                own, doubted = distances[i, start:stop], 0
+                if not estimates:
+                    measure_rows(measure, left, i, right, own[:0].view(np.int32), start, own)
+                elif (i - top) % 2 == 0:
+                    following = distances[i + 1, start:stop] if i + 1 < bottom else own[:0]
+                    estimate(measure, left, i, right, start, own, following)
+                for j in range(len(own)):
+                    trusted = (own[j] >= least) & (own[j] <= most)
+                    own[j], doubted = own[j] if trusted else math.nan, doubted + (not trusted)
+                if doubted and not _redo(measure, left, i, right, start, own, doubted):
+                    tally[1] = False
+    dismiss(board, invited)
+    return bool(tally[1])
 
 
 @kernel
@@ -112,19 +192,20 @@ def _finish(
         else:
             for j in range(length):
                 distances[j] = ceiling if scores[j] > ceiling else scores[j]
-        if doubted and not _redo(measure, left, i, right, distances, doubted):
+        if doubted and not _redo(measure, left, i, right, np.int64(0), distances, doubted):
             return False
     return True
 
 
 @helper
-def _redo(measure: Measure, left: Matrix, i: int, right: Matrix, distances: np.ndarray, count: int) -> bool:
-    """Replace the ``count`` NaN distances of row ``i``, and tell whether all are finite."""
-    j, unlisted = 0, distances[:0].view(np.int32)
+def _redo(
+    measure: Measure, left: Matrix, i: int, right: Matrix, first: int, distances: np.ndarray, count: int
+) -> bool:
+    """Measure the ``count`` NaN distances from row ``i`` to those from ``first`` on. Tell whether all are finite."""
+    j, unlisted, finite = 0, distances[:0].view(np.int32), True
     for _ in range(count):
         while distances[j] >= 0:
             j += 1
-        measure_rows(measure, left, i, right, unlisted, j, distances[j : j + 1])
-        if not distances[j] < math.inf:
-            return False
-    return True
+        measure_rows(measure, left, i, right, unlisted, first + j, distances[j : j + 1])
+        finite, j = finite & (distances[j] < math.inf), j + 1
+    return finite

@@ -5,20 +5,14 @@ import math
 import numpy as np
 
 from knn_xp.kernels.cpu.distance import (
-    CACHED_BYTES,
-    COSINE,
-    EUCLIDEAN,
-    HAMMING,
-    MAX_NORM,
     Matrix,
     Measure,
-    accumulate,
     cached_rows,
     measure_rows,
 )
-from knn_xp.kernels.cpu.jit import helper, inline, layer, shared, whole_vectors
+from knn_xp.kernels.cpu.estimates import can_estimate, estimate, estimate_limit
+from knn_xp.kernels.cpu.jit import inline, layer, shared, whole_vectors
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering, keep_best, listed, minima_for
-from knn_xp.kernels.cpu.stacks import STACK, for_each_row, load_16, row_sizes, row_totals, stack_at, zeros_16
 from knn_xp.kernels.cpu.vectors import (
     absolute,
     cast,
@@ -28,14 +22,10 @@ from knn_xp.kernels.cpu.vectors import (
     load,
     lowest_bit,
     minimum,
-    prefetch,
-    root,
     splat,
     store,
-    store_first,
 )
 from knn_xp.metrics import LANES
-from knn_xp.search.embedding import MOST_COLUMNS
 
 # Queries that share each trip of the rows from memory.
 TOGETHER = 32
@@ -66,7 +56,7 @@ def nearest_singly(
     ranking, spare, measured = scratch[:RANKING_ROWS], scratch[RANKING_ROWS], scratch[RANKING_ROWS + 1 :]
     chosen, (exact, listed_rows) = spare.view(np.int32), listed(ranking)
     cached, finite = cached_rows(rows), True
-    estimates = estimates_pay(last - first, width, k) and _can_estimate(measure, queries, rows)
+    estimates = estimates_pay(last - first, width, k) and can_estimate(measure, queries, rows)
     for base in range(0, len(radii), len(measured)):
         members = range(base, min(base + len(measured), len(radii)))
         for query in members:
@@ -74,17 +64,21 @@ def nearest_singly(
         for start in range(first, last, tile):
             count = min(tile, last - start)
             for done in range(0, count, cached):
+                end = min(done + cached, count)
                 for query in members:
-                    piece = measured[query - base, done : min(done + cached, count)]
-                    if estimates:
-                        _estimate(measure, queries, query, rows, start + done, piece)
-                    else:
+                    piece = measured[query - base, done:end]
+                    if not estimates:
                         measure_rows(measure, queries, query, rows, chosen[:0], start + done, piece)
+                    elif (query - base) % 2 == 0:
+                        following = (
+                            measured[query - base + 1, done:end] if query + 1 in members else spare[:0]
+                        )
+                        estimate(measure, queries, query, rows, start + done, piece, following)
             for query in members:
                 own, radius = measured[query - base, :count], min(radii[query], distances[query, -1])
                 limit = _limit(own, radius, k, spare.view(np.float32))
                 found, largest = _shortlist(
-                    own, start, _estimate_limit(limit, width) if estimates else limit, ranking
+                    own, start, estimate_limit(limit, width) if estimates else limit, ranking
                 )
                 if estimates and found:
                     for place in range(found):
@@ -131,50 +125,3 @@ def _shortlist(measured: np.ndarray, first: int, radius: float, ranking: np.ndar
 @shared
 def estimates_pay(rows: int, width: int, k: int) -> bool:
     return rows > 4 * k and width > 8
-
-
-@inline
-def _can_estimate(measure: Measure, queries: Matrix, rows: Matrix) -> bool:
-    norm_of_differences = measure.metric != COSINE and measure.metric != HAMMING
-    return norm_of_differences and queries.item_size == rows.item_size == 4 and rows.width <= MOST_COLUMNS
-
-
-@inline
-def _estimate_limit(limit: float, width: int) -> float:
-    """Return the highest estimate for a row no farther than one whose distance or estimate is ``limit``."""
-    # An estimate errs by under (width + 32) * 2**-23 of itself, and by underflow. It overflows past 2**63.
-    return limit * (1 + 3 * (width + 32) * 2.0**-23) + 2.0**-48 if limit < 2.0**60 else math.inf
-
-
-@helper
-def _estimate(
-    measure: Measure, left: Matrix, i: int, right: Matrix, first: int, estimates: np.ndarray
-) -> None:
-    """Estimate from one float32 row to those from ``first`` on, with a quarter of the work of float64."""
-    job = left, i, right, first, estimates
-    if measure.metric == EUCLIDEAN:
-        _estimate_stacks(Measure(np.int64(EUCLIDEAN), np.int64(2)), *job)
-    else:
-        _estimate_stacks(measure, *job)
-
-
-@inline
-def _estimate_stacks(
-    measure: Measure, left: Matrix, i: int, right: Matrix, first: int, estimates: np.ndarray
-) -> None:
-    norm, width, count = measure.norm, left.width, len(estimates)
-    for place in range(0, count, STACK):
-        starts, lanes = (
-            stack_at(estimates.view(np.int32)[:0], first, place, count, width),
-            zeros_16(np.float32),
-        )
-        for column in range(0, width, 16):
-            if len(right.data) > CACHED_BYTES:
-                # Rows are read side by side, which the processor cannot foresee.
-                for line in range(0, min(16, width - column) * STACK * 4, 64):
-                    prefetch(right.data, 4 * (starts[0] + STACK * (width + column)) + line + 2048)
-            ours = for_each_row(load_16(left.data, np.float32, (i * width,), width, column))
-            lanes = accumulate(norm, lanes, ours - load_16(right.data, np.float32, starts, width, column))
-        sums = row_sizes(lanes) if norm == MAX_NORM else row_totals(lanes)
-        sums = root(sums) if measure.metric == EUCLIDEAN else sums
-        store_first(estimates, place, cast(sums, np.float64), count - place)

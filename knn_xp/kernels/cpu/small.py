@@ -1,18 +1,21 @@
-"""Search without an index, where even planning would take a good part of the job."""
+"""Search without an index, where no plan could save as much as it would take to make."""
+
+import functools
 
 import numpy as np
 
-from knn_xp.kernels.cpu.copies import EqualRows, sampling_step, shows_copies
-from knn_xp.kernels.cpu.costs import direct_work
-from knn_xp.kernels.cpu.crew import threads_for, usual_threads
+from knn_xp.kernels.cpu.copies import EqualRows, distinct_rows, sampling_step
+from knn_xp.kernels.cpu.costs import direct_work, selection_work
+from knn_xp.kernels.cpu.crew import LONGEST_SHARE, usual_threads
 from knn_xp.kernels.cpu.direct import follow, route_for
-from knn_xp.kernels.cpu.distance import as_held, held_dtype
+from knn_xp.kernels.cpu.distance import as_held, copied_bytes, held_dtype
+from knn_xp.kernels.cpu.engine import COMPILED
 from knn_xp.kernels.cpu.jit import kernel
 from knn_xp.metrics import Metric
 from knn_xp.search.select import Neighbours
 
-# The nanoseconds, values in either array and bytes of a small job.
-_MOST_WORK, _MOST_VALUES, _MEMORY = 1e6, 1 << 22, 1 << 25
+# The bytes for each of the kernel's scratch, a copy of either array, the sets of equal rows, and interim answers.
+_MEMORY = 1 << 25
 
 
 class SmallSearch:
@@ -27,35 +30,56 @@ class SmallSearch:
         k: int,
         own: bool,
     ) -> None:
-        (rows, width), sizes = shape, [held_dtype(dtype).itemsize for dtype in dtypes]
-        self._k, self._wanted, self._own = k, k + own, own
-        work = count * direct_work(metric, rows, width, max(sizes), count, k + own)
+        (rows, width), (row_size, query_size) = shape, (held_dtype(dtype).itemsize for dtype in dtypes)
+        self._job, self._k, self._wanted = (metric, count, width, row_size, query_size), k, k + own
+        work = count * direct_work(metric, rows, width, max(row_size, query_size), count, k + own)
+        self._step = sampling_step(rows, width, work, _MEMORY) if 48 * rows <= _MEMORY else 0
+        self._work, self._as_it_is = work, _goes_directly(self._job, rows, k + own)
+        self._may_copy = max(rows * row_size, count * query_size) * width <= _MEMORY
         # A Hamming distance does not show that a value was NaN.
-        self.fits = (
-            metric.name != "hamming" and max(count, rows) * width <= _MOST_VALUES and work <= _MOST_WORK
-        )
-        self._step, self._shared = sampling_step(rows, width, work, _MEMORY), threads_for(work, 2) > 1
-        self._job = metric, count, width, *sizes
+        self.may_fit = metric.name != "hamming" and 16 * count * (k + own) <= _MEMORY
 
     def __call__(self, X: np.ndarray, queries: np.ndarray) -> Neighbours | None:
-        """Return the answers, if all the values are plainly finite."""
-        queries, X, distinct = as_held(queries), as_held(X), None
-        if self._step and shows_copies(X, self._step):
-            distinct = EqualRows(X)
-            X = X.take(distinct.firsts, axis=0)
-        rows, threads = len(X), usual_threads() if self._shared else 1
+        """Return the answers, if the job is small and all its values are plainly finite."""
+        if not self._may_copy and (copied_bytes(X) or copied_bytes(queries)):
+            return None
+        distinct = self._step and self._thinned(X)
+        if not (distinct or self._as_it_is):
+            return None
+        queries, X = as_held(queries), as_held(X.take(distinct.firsts, axis=0) if distinct else X)
+        rows, wanted, threads = len(X), self._wanted, usual_threads(self._work)
         best, finite = follow(
-            route_for(self._job, 0, rows, min(self._wanted, rows), threads, _MEMORY // threads), queries, X
+            route_for(self._job, 0, rows, min(wanted, rows), threads, _MEMORY // threads), queries, X
         )
         if not finite:
             return None
         if distinct:
-            best = distinct.with_copies(best, self._wanted)
-        if not self._own:
+            best = distinct.with_copies(best, wanted)
+        if wanted == self._k:
             return best
         others = Neighbours(np.empty((len(queries), self._k)), np.empty((len(queries), self._k), np.int64))
         _without_self(*best, *others)
         return others
+
+    def _thinned(self, X: np.ndarray) -> EqualRows | None:
+        """Return the sets of equal rows, if that leaves a small job."""
+        estimate = distinct_rows(X, self._step)
+        if estimate == len(X) or not _goes_directly(self._job, estimate, self._wanted):
+            return None
+        distinct = EqualRows(X)
+        rows = len(distinct.firsts)
+        fits = rows * X.shape[1] * 8 <= _MEMORY and _goes_directly(self._job, rows, self._wanted)
+        return distinct if fits else None
+
+
+@functools.lru_cache(256)
+def _goes_directly(job: tuple[Metric, int, int, int, int], rows: int, k: int) -> bool:
+    metric, count, width, *sizes = job
+    work = count * direct_work(metric, rows, width, max(sizes), count, min(k, rows))
+    # A screen must be chosen and built, and still has to select and verify. It seldom saves half of the rest.
+    coding = 2 * COMPILED.setup + (rows + count) * COMPILED.encode_row(width)
+    finishing = count * (selection_work(rows, k) + k * COMPILED.verify_pair(rows, width, sizes[0]))
+    return work < min(2.5 * coding + finishing, 2 * LONGEST_SHARE)
 
 
 @kernel
