@@ -241,7 +241,7 @@ def test_helpers_follow_the_environment_rest_and_start_afresh_in_a_child(run_pyt
             time.sleep(0.01)
             found = kx.kneighbors(X)
             print(threading.active_count() > 1)
-        while crew._crew[2]:
+        while crew._crew.awake:
             time.sleep(0.01)
         kx.kneighbors(X)
         if hasattr(os, "fork"):

@@ -4,8 +4,7 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,9 @@ from knn_xp.pairwise.walk import most_rows, walk
 from knn_xp.resources import choose_resources, single_threaded_blas
 from knn_xp.search.engines import PORTABLE, Cost, wants_kernels
 from knn_xp.search.plan import NotFinite, Setting
+
+if TYPE_CHECKING:
+    from knn_xp.kernels.cpu.pairwise import DirectKernelFiller
 
 
 class _Way(NamedTuple):
@@ -128,13 +130,17 @@ def _small_matrix(A: Any, B: Any, metric: Any) -> np.ndarray | None:
     if not (type(A) is type(B) is np.ndarray and type(metric) is str and _KERNELS in sys.modules):
         return None
     job = _small_job(metric, A.shape, B.shape, A.dtype, B.dtype)
-    return job and job(A, B)
+    if job is None:
+        return None
+    matrix, finite = job[0].measure(A, B, job[1])
+    return matrix if finite else None
 
 
 @functools.lru_cache(256)
 def _small_job(
     name: str, ours: tuple[int, ...], theirs: tuple[int, ...], *dtypes: np.dtype
-) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None] | None:
+) -> "tuple[DirectKernelFiller, float] | None":
+    """Return what measures a job pair by pair and the nanoseconds that takes, if nothing else would be faster."""
     from knn_xp.kernels.cpu.pairwise import DirectKernelFiller
 
     if not (len(ours) == len(theirs) == 2 and ours[1] == theirs[1] and 0 not in ours + theirs):
@@ -147,7 +153,7 @@ def _small_job(
     work = costs.pop(None)
     if work > _OUTSIDE_A_KERNEL + min(costs.values()) or max(height, length) * width > _MOST_VALUES:
         return None
-    return functools.partial(DirectKernelFiller(metric, may_round=_may_round(dtypes)).share, work=work)
+    return DirectKernelFiller(metric, may_round=_may_round(dtypes)), work
 
 
 def _may_round(dtypes: tuple[np.dtype, ...]) -> bool:

@@ -229,24 +229,18 @@ def _tighten(search: Search, group: Group, count: int) -> None:
     """Bring each radius down to an upper bound that k of the listed rows are within."""
     form, floor, k = search.form, floor_of(search.judge), search.distances.shape[1]
     minima, sets = _scratch(search).minima, min(count, _SETS * k)
-    own, above, nothing = (
-        _of_queries(group, OWN),
-        _of_queries(group, ABOVE),
-        splat_short(math.inf, np.float32),
-    )
-    for start in range(0, count, sets):
-        for place in range(min(sets, count - start)):
-            values = load_short(group.scores, (start + place) * SHORT)
+    own, above = _of_queries(group, OWN), _of_queries(group, ABOVE)
+    for first in range(sets):
+        lowest, place = splat_short(math.inf, np.float32), first
+        while place < count:
+            values = load_short(group.scores, place * SHORT)
             if len(search.row_terms):
-                slot = group.slots[np.uint64(start + place)]
+                slot = group.slots[np.uint64(place)]
                 highest = highest_scores(form, values, own + _of_row(search, slot, OWN))
                 values = upper_bounds(form, floor, highest, above + _of_row(search, slot, ABOVE))
             # A NaN, which only a query with infinite slack can meet, is never the minimum.
-            store(
-                minima,
-                place * SHORT,
-                minimum(values, load_short(minima, place * SHORT) if start else nothing),
-            )
+            lowest, place = minimum(values, lowest), place + sets
+        store(minima, first * SHORT, lowest)
     radii = covering_abreast(minima, sets, k)
     if not len(search.row_terms):
         # Without terms of the rows' own, bounds are in the order of the scores.

@@ -15,13 +15,13 @@ from knn_xp.search.embedding import MOST_COLUMNS
 from knn_xp.search.engines import Cost
 
 # For a pair, by its columns: the deciding distance of floats and of bytes, the same for cosine, and an estimate.
-_DECIDE = Cost(2, 0.06 * NARROWER), Cost(2, 0.023 * NARROWER)
+_DECIDE = Cost(1, 0.06 * NARROWER), Cost(1, 0.023 * NARROWER)
 _COSINE = Cost(10, 0.1 * NARROWER), Cost(10, 0.04 * NARROWER)
-_ESTIMATE = Cost(2, 0.022 * NARROWER)
+_ESTIMATE = Cost(0.9, 0.022 * NARROWER)
 # For a row: against 16 queries, by its words; and to be coded, by its columns.
 _AGAINST_A_GROUP, _CODE = Cost(0.9 * NARROWER, 0.17 * NARROWER), Cost(0.5, 0.015)
 # For a query that goes singly, by its k; and to merge the answers from one more part of the rows.
-_SELECT_SINGLY, _MERGE = Cost(100, 20), Cost(100, 6)
+_SELECT_SINGLY, _MERGE = Cost(100, 25), Cost(100, 6)
 _CACHED_BYTE, _FAR_BYTE = 0.008, 0.025
 # To start on a block of queries abreast and on each of its groups, and the queries that share the coding of a row.
 _BLOCK, _GROUP, _SHARING = 3000, 600, 256
@@ -46,17 +46,19 @@ def singly_and_abreast(
     fetch = size * (_FAR_BYTE if size > CACHED_BYTES else _CACHED_BYTE)
     singly = fetch / min(batch, TOGETHER) + _SELECT_SINGLY(k)
     decide = (_COSINE if metric.name == "cosine" else _DECIDE)[in_bytes](width)
+    # Rows that are picked from beyond the cache must be fetched again.
+    verify = decide + (size > CACHED_BYTES) * width * item_bytes * _CACHED_BYTE
     if metric.name in ("cosine", "hamming") or width > MOST_COLUMNS:
         return singly + rows * decide, math.inf
     estimates = item_bytes == 4 and estimates_pay(rows, width, k)
-    singly += rows * _ESTIMATE(width) + k * decide if estimates else rows * decide
+    singly += rows * _ESTIMATE(width) + k * verify if estimates else rows * decide
     # Setting a group's queries side by side takes about as long as 30 rows do.
     group = _GROUP + (rows + 30) * _AGAINST_A_GROUP(words_of(metric, width, in_bytes))
     abreast = (_BLOCK + -(-batch // SHORT) * group) / batch + (fetch + rows * _CODE(width)) / min(
         batch, _SHARING
     )
     select = selection_work(rows, k) * math.sqrt(SHORT / min(batch, SHORT))
-    return singly, abreast + select + (0 if in_bytes else k * decide)
+    return singly, abreast + select + (0 if in_bytes else k * verify)
 
 
 class Way(NamedTuple):

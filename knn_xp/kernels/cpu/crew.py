@@ -3,7 +3,7 @@
 Helpers watch a board without the GIL, and go back to sleep once it has been empty for a few tenths of a millisecond.
 A kernel takes its ``seat`` as first argument, which Python gives as 0. When it calls `invite`, helpers enter that same
 kernel with the same arguments and seats from 1 on. All then `claim` tasks until there are none left, so the caller
-never waits for a helper that has not started.
+never waits for a helper that has not started. Nothing may return or raise before `dismiss`.
 """
 
 import contextlib
@@ -30,9 +30,10 @@ from knn_xp.resources import thread_count
 _HELD, _ENTRY, _ARGUMENTS, _OPEN, _DONE = 8, 16, 17, 18, 32
 # A thread that waits looks this many times between offers of its core, and a helper makes this many offers.
 _LOOKS, _PATIENCE = 2048, 256
-# In nanoseconds: what a helper costs its caller, and the most work that a thread should get. Longer jobs go through
-# the interpreter, which lets Ctrl-C in.
-_CALLING, LONGEST_SHARE = 3e3, 2e7
+# In nanoseconds: what a helper costs its caller, the work that repays waking one, and the gap between calls of a loop.
+_CALLING, _WORTH_WAKING, _IN_A_LOOP = 1.2e3, 1.5e5, 3e5
+# The most work that a thread should get. Longer jobs go through the interpreter, which lets Ctrl-C in.
+LONGEST_SHARE = 2e7
 _ENTRY_TYPE = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64])
 
 if sys.platform == "win32":
@@ -57,28 +58,39 @@ def _threads_at(moment: int) -> int:
     return thread_count()
 
 
-def board_with(helpers: int) -> np.ndarray:
-    """Wake enough helpers for this many to be watching the board, and return it."""
-    pool, board, awake = _crew
-    if len(awake) < helpers:
+def board_with(helpers: int, work: float) -> np.ndarray:
+    """Return the board. Wake ``helpers`` to watch it if this job, or a loop of such jobs, would repay that."""
+    crew = _crew
+    if len(crew.awake) < helpers:
+        before, crew.asked = crew.asked, time.monotonic_ns()
+        wanted = (
+            helpers
+            if crew.asked - before < _IN_A_LOOP
+            else min(helpers, int(math.sqrt(work / _WORTH_WAKING)))
+        )
         # An interpreter that is shutting down starts no threads, and the caller can do without.
         with contextlib.suppress(RuntimeError):
-            for _ in range(helpers - len(awake)):
-                awake.add(watching := pool.submit(entry_of(_watch, types.int64[::1]), board))
-                watching.add_done_callback(awake.discard)
-    return board
+            for _ in range(wanted - len(crew.awake)):
+                crew.awake.add(watching := crew.pool.submit(entry_of(_watch, types.int64[::1]), crew.board))
+                watching.add_done_callback(crew.awake.discard)
+    return crew.board
 
 
-def _new_crew() -> tuple[ThreadPoolExecutor, np.ndarray, set[Future[None]]]:
-    return ThreadPoolExecutor(1024, "knn_xp"), np.zeros(48, np.int64), set()
+class _Crew:
+    """The helpers of one process, and when a job last found too few of them awake."""
+
+    def __init__(self) -> None:
+        self.pool, self.board = ThreadPoolExecutor(1024, "knn_xp"), np.zeros(48, np.int64)
+        self.awake: set[Future[None]] = set()
+        self.asked = 0
 
 
 def _start_afresh() -> None:
     global _crew
-    _crew = _new_crew()
+    _crew = _Crew()
 
 
-_crew = _new_crew()
+_crew = _Crew()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 

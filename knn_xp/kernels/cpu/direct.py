@@ -68,12 +68,13 @@ class DirectKernel:
 
 
 class Route(NamedTuple):
-    """How a job is done: its ``figures`` for the kernel, the shape of its answers, its memory and its helpers."""
+    """How a job is done: its ``figures`` for the kernel, the shape of its answers, its memory, helpers and work."""
 
     figures: np.ndarray
     shape: tuple[int, int]
     words: int
     helpers: int
+    work: float
 
 
 @functools.lru_cache(256)
@@ -99,8 +100,9 @@ def route_for(
     seats = min(threads, -(-count // way.block) * way.parts)
     outline = *measure_of(metric), width, query_size, row_size, first, last, *way, seats, words
     spare = 4 * (way.parts - 1) * count * k
+    work = count * direct_work(metric, last - first, width, item_size, count, k)
     return Route(
-        np.array(outline + figures, np.float64), (count, k), 2 * LINE + seats * words + spare, seats - 1
+        np.array(outline + figures, np.float64), (count, k), 2 * LINE + seats * words + spare, seats - 1, work
     )
 
 
@@ -108,10 +110,10 @@ def follow(
     route: Route, queries: np.ndarray, rows: np.ndarray, radii: np.ndarray = _NO_RADII
 ) -> tuple[Neighbours, bool]:
     """Return the nearest, given two contiguous matrices, and whether every value was plainly finite."""
-    figures, shape, words, helpers = route
+    figures, shape, words, helpers, work = route
     distances, indices, memory = np.empty(shape), np.empty(shape, _INT64), np.empty(words, _INT32)
     queries, rows = np.frombuffer(queries, _UINT8), np.frombuffer(rows, _UINT8)
-    finite = _entry()(0, board_with(helpers), figures, queries, rows, radii, distances, indices, memory)
+    finite = _entry()(0, board_with(helpers, work), figures, queries, rows, radii, distances, indices, memory)
     return Neighbours(distances, indices), finite
 
 
@@ -195,4 +197,4 @@ def _merge(
         for place in range(k):
             near[place], near_rows[place] = others[0][query, place], others[1][query, place]
             filled += near_rows[place] != NO_ROW
-        keep_best(distances[query], indices[query], ranking, filled)
+        keep_best(distances[query], indices[query], ranking, np.int64(filled))

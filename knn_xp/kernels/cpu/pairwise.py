@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numba import boolean, float64, int64
+from numba import float64, int64
 
 from knn_xp.kernels.cpu import panels
 from knn_xp.kernels.cpu.crew import board_with, claim, dismiss, invite, usual_threads
@@ -37,7 +37,7 @@ class DirectKernelFiller:
     """Every pair on its own: its deciding distance or, if it ``may_round``, a close estimate."""
 
     def __init__(self, metric: Metric, *, may_round: bool) -> None:
-        self._figures = *measure_of(metric), may_round
+        self._figures = np.array([*measure_of(metric), may_round], np.int64)
 
     def prepare(self, span: slice, rows: np.ndarray) -> Block:
         return Block(span, rows)
@@ -48,19 +48,25 @@ class DirectKernelFiller:
             raise NotFinite
         put_tile(matrix, left, right, tile)
 
-    def measure(self, left: np.ndarray, right: np.ndarray, threads: int = 1) -> tuple[np.ndarray, bool]:
-        """Return the distances, and whether all are finite."""
-        left, right = as_held(left), as_held(right)
+    def measure(self, left: np.ndarray, right: np.ndarray, work: float = 0) -> tuple[np.ndarray, bool]:
+        """Return the distances and whether all are finite, on the threads that ``work`` nanoseconds can keep busy."""
+        left, right, threads = as_held(left), as_held(right), usual_threads(work)
         distances, tally = np.empty((len(left), len(right))), np.empty(2, _INT64)
         ours, theirs = np.frombuffer(left, _UINT8), np.frombuffer(right, _UINT8)
-        sizes = left.itemsize, right.itemsize, left.shape[1]
-        crew = board_with(threads - 1), threads, tally
-        return distances, _entry()(0, *crew, *self._figures, ours, theirs, *sizes, distances)
-
-    def share(self, left: np.ndarray, right: np.ndarray, work: float) -> np.ndarray | None:
-        """Return the distances if all are finite, on as many threads as ``work`` nanoseconds can keep busy."""
-        distances, finite = self.measure(left, right, usual_threads(work))
-        return distances if finite else None
+        finite = _entry()(
+            0,
+            board_with(threads - 1, work),
+            threads,
+            tally,
+            self._figures,
+            ours,
+            theirs,
+            left.itemsize,
+            right.itemsize,
+            left.shape[1],
+            distances,
+        )
+        return distances, finite
 
 
 class PanelFiller:
@@ -107,8 +113,8 @@ def distance_matrix(metric: Metric, left: np.ndarray, right: np.ndarray) -> np.n
 
 @functools.cache
 def _entry() -> Callable[..., bool]:
-    crew, measure = (int64[::1], int64, int64[::1]), (int64, int64, boolean)
-    return entry_of(_fill, int64, *crew, *measure, BYTES, BYTES, int64, int64, int64, float64[:, ::1])
+    crew = int64, int64[::1], int64, int64[::1]
+    return entry_of(_fill, *crew, int64[::1], BYTES, BYTES, int64, int64, int64, float64[:, ::1])
 
 
 @kernel
@@ -117,9 +123,7 @@ def _fill(
     board: np.ndarray,
     seats: int,
     tally: np.ndarray,
-    metric: int,
-    norm: int,
-    may_round: bool,
+    figures: np.ndarray,
     left_data: np.ndarray,
     right_data: np.ndarray,
     left_size: int,
@@ -128,9 +132,9 @@ def _fill(
     distances: np.ndarray,
 ) -> bool:
     """Fill in ``distances`` in shares of its longer side, and tell whether all are finite."""
-    measure, (height, length) = Measure(metric, norm), distances.shape
+    measure, (height, length) = Measure(figures[0], figures[1]), distances.shape
     left, right = Matrix(left_data, left_size, width), Matrix(right_data, right_size, width)
-    estimates = may_round and width <= _MOST_ESTIMATED and can_estimate(measure, left, right)
+    estimates = figures[2] > 0 and width <= _MOST_ESTIMATED and can_estimate(measure, left, right)
     least, most = (_LEAST_ESTIMATE, _LARGEST_ESTIMATE) if estimates else (0.0, _LARGEST)
     down, across = (seats, 1) if 2 * height >= length else (1, seats)
     if not seat:
@@ -155,7 +159,7 @@ def _fill(
                 for j in range(len(own)):
                     trusted = (own[j] >= least) & (own[j] <= most)
                     own[j], doubted = own[j] if trusted else math.nan, doubted + (not trusted)
-                if doubted and not _redo(measure, left, i, right, start, own, doubted):
+                if doubted and not _redo(measure, left, i, right, start, own, np.int64(doubted)):
                     tally[1] = False
     dismiss(board, invited)
     return bool(tally[1])
@@ -192,7 +196,7 @@ def _finish(
         else:
             for j in range(length):
                 distances[j] = ceiling if scores[j] > ceiling else scores[j]
-        if doubted and not _redo(measure, left, i, right, np.int64(0), distances, doubted):
+        if doubted and not _redo(measure, left, i, right, np.int64(0), distances, np.int64(doubted)):
             return False
     return True
 

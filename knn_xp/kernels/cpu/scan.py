@@ -217,7 +217,7 @@ def _scan(
                 while marks or last_at_home:
                     marks = collect(pending, query, scored, marks, panels.rows)
                     if marks or last_at_home or pending.counts[query] >= pending.triggers[query]:
-                        verified += _reduce(judge, block, first, query, pending)
+                        verified += _reduce(judge, block, first, np.int64(query), pending)
                         last_at_home &= marks != 0
     return verified
 

@@ -13,6 +13,7 @@ from knn_xp.kernels.cpu.formats import (
     BELOW,
     BITS,
     FLOAT32,
+    QUERY_TERMS,
     ROW_TERMS,
     Format,
     code_bytes,
@@ -52,11 +53,21 @@ class CodeScreen:
         self._guide_leads = _leads(self._guide, plan.embedding)
         words, terms = (_aligned((self._tree.panels, size, LANES)) for size in (form.words, ROW_TERMS))
         self._panels = Panels(form, count, words, terms.view(np.float32))
-        order = np.empty(0, np.int32) if self._guide is None else self._grow_tree(rows, self._guide)
+        # Where the tree splits on the codes themselves, the rows need coding only once.
+        self._guide_is_code = (
+            form.code == FLOAT32 and self._guide is plan.embedding and plan.embedding.axes is None
+        )
+        order, guiding = (
+            (np.empty(0, np.int32), None) if self._guide is None else self._grow_tree(rows, self._guide)
+        )
 
         def fill(block: slice) -> None:
-            some = take_rows(rows, order[block] if len(order) else block)
-            _pack(*encode(some, self._embedding, form, unsigned=True), self._panels, block.start)
+            if guiding is not None and self._guide_is_code:
+                codes = Codes(*(take_rows(values, order[block]) for values in guiding))
+            else:
+                some = take_rows(rows, order[block] if len(order) else block)
+                codes = encode(some, self._embedding, form, unsigned=True)
+            _pack(*codes, self._panels, block.start)
 
         run(fill, self._blocks(count, width), self._resources.threads)
         reach = setting.metric.reach(width, setting.metric.p)
@@ -69,7 +80,7 @@ class CodeScreen:
     def row_bytes(rows: np.ndarray, plan: Plan) -> int:
         width = 0 if plan.embedding is None else plan.embedding.width
         code = code_bytes(plan.code, width) + 8
-        return copied_bytes(rows) + (code if plan.guide is None else code + 4 * plan.guide.width + 32)
+        return copied_bytes(rows) + (code if plan.guide is None else code + 4 * plan.guide.width + 44)
 
     def _blocks(self, count: int, width: int) -> list[slice]:
         """Cut rows into whole panels, few enough to stay in the cache and to give every thread some."""
@@ -80,15 +91,18 @@ class CodeScreen:
         )
         return list(slices(count, max(1, values // (width + 8) // LANES) * LANES))
 
-    def _grow_tree(self, rows: np.ndarray, guide: Embedding) -> np.ndarray:
-        points, slack = np.empty((len(rows), guide.width), np.float32), np.empty(len(rows), np.float32)
+    def _grow_tree(self, rows: np.ndarray, guide: Embedding) -> tuple[np.ndarray, Codes]:
+        """Return the rows in leaf order, and their points in the tree's coordinates."""
+        guiding = Codes(
+            np.empty((len(rows), guide.width), np.int32), np.empty((len(rows), QUERY_TERMS), np.float32)
+        )
 
         def fill(block: slice) -> None:
-            guiding = _points(rows[block], guide, self._form)
-            points[block], slack[block] = guiding.points, guiding.terms[:, BELOW]
+            guiding.words[block], guiding.terms[block] = _points(rows[block], guide, self._form)
 
         run(fill, self._blocks(*rows.shape), self._resources.threads)
-        return grow(self._tree, points, slack, self._resources.threads)
+        slack = np.ascontiguousarray(guiding.terms[:, BELOW])
+        return grow(self._tree, guiding.points, slack, self._resources.threads), guiding
 
     def _encode(self, queries: np.ndarray) -> tuple[Codes, np.ndarray, np.ndarray]:
         """Return codes, and points in the tree's coordinates with their slack."""
@@ -100,7 +114,7 @@ class CodeScreen:
             codes = recode(guiding, form, unsigned=False)
         else:
             codes = encode(queries, embedding, form)
-            guiding = codes if form.code == FLOAT32 and guide is embedding else _points(queries, guide, form)
+            guiding = codes if self._guide_is_code else _points(queries, guide, form)
         points = np.ascontiguousarray(guiding.points[:, : guide.width])
         return codes, points, np.ascontiguousarray(guiding.terms[:, BELOW])
 

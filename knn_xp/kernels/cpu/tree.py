@@ -70,14 +70,23 @@ def home_of(tree: Tree, points: np.ndarray, row: int, level: int) -> int:
     """Return the node at ``level`` that a point falls in."""
     node = 1
     for _ in range(level):
-        node = 2 * node + (points[row, tree.axes[node]] >= tree.cuts[node])
+        node = _child(tree, points, row, node)
     return node
+
+
+@inline
+def _child(tree: Tree, points: np.ndarray, row: int, node: int) -> int:
+    at = np.uint64(node)
+    return int(2 * node + (points[np.uint64(row), np.uint32(tree.axes[at])] >= tree.cuts[at]))
 
 
 @kernel
 def find_homes(tree: Tree, points: np.ndarray, homes: np.ndarray) -> None:
-    for row in range(len(points)):
-        homes[row] = home_of(tree, points, row, tree.depth)
+    """Do `home_of` for the leaves of all points, a level at a time so that their reads overlap."""
+    homes[:] = 1
+    for _ in range(tree.depth):
+        for row in range(len(points)):
+            homes[row] = _child(tree, points, row, homes[row])
 
 
 @inline
