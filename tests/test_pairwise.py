@@ -116,7 +116,7 @@ def test_one_array_gives_a_symmetric_matrix(xp, engine, metric, memory_limit):
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
 @pytest.mark.parametrize(
-    ("height", "length", "width"), [(1, 1, 1), (9, 7, 17), (61, 61, 40), (3, 2_001, 33), (5, 9, 769)]
+    ("height", "length", "width"), [(1, 1, 1), (9, 7, 17), (61, 61, 40), (5, 2_001, 33), (5, 9, 769)]
 )
 def test_small_jobs_go_pair_by_pair(monkeypatch, height, length, width, dtype, metric):
     rows = awkward_rows(height + length + 8, width, dtype)

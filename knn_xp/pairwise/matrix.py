@@ -153,11 +153,12 @@ def _small_job(
     work = costs.pop(None)
     if work > _OUTSIDE_A_KERNEL + min(costs.values()) or max(height, length) * width > _MOST_VALUES:
         return None
-    return DirectKernelFiller(metric, may_round=_may_round(dtypes)), work
+    return DirectKernelFiller(metric, may_round=_may_round(height, length, dtypes)), work
 
 
-def _may_round(dtypes: tuple[np.dtype, ...]) -> bool:
-    return all(dtype == np.float32 for dtype in dtypes)
+def _may_round(height: int, length: int, dtypes: tuple[np.dtype, ...]) -> bool:
+    """Tell whether pairs may be estimated in float32, which pays only with several rows on each side."""
+    return min(height, length) >= 4 and all(dtype == np.float32 for dtype in dtypes)
 
 
 def _kernel_costs(
@@ -168,7 +169,7 @@ def _kernel_costs(
     costs: dict[_Way | None, float] = {
         way: way.cost(height, -(-length // LANES) * LANES, width) for way in ways
     }
-    quick = _may_round(dtypes) or all(dtype == np.uint8 for dtype in dtypes)
+    quick = _may_round(height, length, dtypes) or all(dtype == np.uint8 for dtype in dtypes)
     direct = _KERNEL_COSINE if metric.name == "cosine" else _KERNEL_QUICK if quick else _KERNEL_DIRECT
     return costs | {None: direct.cost(height, length, width)}
 
@@ -194,8 +195,9 @@ def _measure(left: Array, right: Array, matrix: Array, setting: Setting, engine:
     (height, width), length = left.shape, right.shape[0]
     directly = height * PORTABLE.direct_work(metric, length, width, item_size(left), height, 1)
     cost = min(directly, _LIBRARY_PRODUCTS.cost(height, length, width) if metric.p == 2 else math.inf)
+    loaded = engine == "auto" and _KERNELS in sys.modules
     # NumPy's powers differ from the C library's in the last place, so a general p has no kernels.
-    compiled = on_host and metric.name != "minkowski" and wants_kernels(engine, cost)
+    compiled = on_host and metric.name != "minkowski" and (loaded or wants_kernels(engine, cost))
     # In the kernels a bad row gives itself away by its distances, except under Hamming.
     if not compiled or metric.name == "hamming":
         _check_values(left, right)
@@ -221,7 +223,9 @@ def _choose_kernel(left: np.ndarray, right: np.ndarray, setting: Setting) -> tup
     costs = _kernel_costs(metric, height, length, width, (left.dtype, right.dtype))
     way = min(costs, key=costs.__getitem__) if most_rows(setting, width) >= LANES else None
     if way is None:
-        return DirectKernelFiller(metric, may_round=_may_round((left.dtype, right.dtype))), costs[way]
+        return DirectKernelFiller(
+            metric, may_round=_may_round(height, length, (left.dtype, right.dtype))
+        ), costs[way]
 
     def panels(*, expands: bool, may_round: bool = True) -> PanelFiller:
         return PanelFiller(
