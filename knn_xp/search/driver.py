@@ -50,7 +50,7 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
         try:
             queries = fetch(request.queries, work, training.setting.resources.host_threads)
             radii = work.xp.full(count, request.radius, dtype=work.xp.float64, device=work.device)
-            found = chunk.screen.nearest(queries, k, radii, (0, 1))
+            found = chunk.screen.nearest(queries, k, radii, (0, 1), training.setting.resources.threads)
             return _numbered(found, chunk, request, slice(0, count))
         except NotPruning:
             plan, chunk = cast(Plan, plan.fallback), None
@@ -85,6 +85,8 @@ def _search_chunk(chunk: Chunk, job: _Job, batch: Array | slice) -> list[Array |
     blocks, parts = _blocks(chunk.screen, job, batch)
     found: list[dict[int, Neighbours]] = [{} for _ in blocks]
     unfinished = dict(enumerate(blocks))
+    # Several tasks have a thread each, and a lone one may use them all.
+    spare = job.setting.resources.threads if len(blocks) * parts == 1 else 1
     # A GPU takes its blocks one at a time and in order, so the next can be on its way.
     streamed = _is_streamed(job.request, job.setting) and isinstance(batch, slice) and len(blocks) > 1
     work, threads = job.setting.backend.work, job.setting.resources.host_threads
@@ -94,7 +96,7 @@ def _search_chunk(chunk: Chunk, job: _Job, batch: Array | slice) -> list[Array |
         number, part = task
         block = blocks[number]
         queries = _queries(job, block) if arriving is None else next(arriving)
-        nearest = chunk.screen.nearest(queries, k, _radii(job, block, chunk), (part, parts))
+        nearest = chunk.screen.nearest(queries, k, _radii(job, block, chunk), (part, parts), spare)
         nearest = _numbered(nearest, chunk, job.request, block)
         with merging:
             found[number][part] = nearest

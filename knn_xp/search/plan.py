@@ -128,11 +128,13 @@ class Screen(Protocol):
     def arrange(self, queries: Array) -> Array | None:
         """Return an order that puts similar queries together, or None if order does not matter."""
 
-    def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
+    def nearest(
+        self, queries: Array, k: int, radii: Array, part: tuple[int, int], threads: int = 1
+    ) -> Neighbours:
         """Return each query's ``k`` nearest rows in part ``part[0]`` of ``part[1]``.
 
         All the rows of a part come before those of the next. Rows beyond a query's entry in ``radii`` may be left out.
-        Raises ``NotPruning`` past the allowance.
+        The call may share its work among ``threads``. Raises ``NotPruning`` past the allowance.
         """
 
 

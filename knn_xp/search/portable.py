@@ -56,7 +56,9 @@ class DirectScreen:
         # Selecting from a tile in which every distance ties takes about a dozen numbers for each.
         return self._resources.for_tile // 192
 
-    def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
+    def nearest(
+        self, queries: Array, k: int, radii: Array, part: tuple[int, int], threads: int = 1
+    ) -> Neighbours:
         place, count = place_of(queries), queries.shape[0]
         best = None
         for tile in slices(self._rows.shape[0], max(k, self._cells() // count)):
@@ -125,7 +127,9 @@ class ProductScreen:
     def arrange(self, queries: Array) -> None:
         return None
 
-    def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
+    def nearest(
+        self, queries: Array, k: int, radii: Array, part: tuple[int, int], threads: int = 1
+    ) -> Neighbours:
         work, count, rows = self._setting.backend.work, queries.shape[0], self._rows.shape[0]
         xp, leaves = work.xp, self._leaves
         codes, limits_for = self._code.of_queries(queries)

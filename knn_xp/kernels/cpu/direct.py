@@ -36,7 +36,6 @@ class DirectKernel:
             require_finite(rows)
         self._rows = as_held(rows)
         self._metric, self._resources = setting.metric, setting.resources
-        self._whole_job = 0
 
     @staticmethod
     def row_bytes(rows: np.ndarray, plan: Plan) -> int:
@@ -47,17 +46,16 @@ class DirectKernel:
         work = direct_work(self._metric, rows, width, self._rows.itemsize, queries, k)
         memory = 16 * width + 256 * k
         short = queries * work < LONGEST_SHARE * resources.threads and queries * memory < resources.for_tile
-        self._whole_job = queries * short
         return (queries, 1) if short else share_work(queries, k, work, memory + 8192, resources)
 
     def arrange(self, queries: np.ndarray) -> None:
         return None
 
-    def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
+    def nearest(
+        self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int], threads: int = 1
+    ) -> Neighbours:
         rows = len(self._rows)
         first, last = rows * part[0] // part[1], rows * (part[0] + 1) // part[1]
-        # The blocks of a longer job already have a thread each.
-        threads = self._resources.threads if len(queries) == self._whole_job else 1
         asked = as_held(queries)
         job = self._metric, len(asked), asked.shape[1], self._rows.itemsize, asked.itemsize
         route = route_for(job, first, last, k, threads, self._resources.for_tile)

@@ -33,9 +33,12 @@ class DistinctScreen:
     def arrange(self, queries: np.ndarray) -> np.ndarray | None:
         return self._screen.arrange(queries)
 
-    def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
+    def nearest(
+        self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int], threads: int = 1
+    ) -> Neighbours:
         # A row outside the nearest k sets has the first rows of all those before it.
-        return self._distinct.with_copies(self._screen.nearest(queries, min(k, self._count), radii, part), k)
+        found = self._screen.nearest(queries, min(k, self._count), radii, part, threads)
+        return self._distinct.with_copies(found, k)
 
 
 def _inner(plan: Plan) -> type[CodeScreen | DirectKernel]:

@@ -140,7 +140,9 @@ class CodeScreen:
         run(place, self._blocks(*queries.shape), self._resources.threads)
         return np.sort(homes << 32 | np.arange(len(queries))) & 0xFFFFFFFF
 
-    def nearest(self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int]) -> Neighbours:
+    def nearest(
+        self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int], threads: int = 1
+    ) -> Neighbours:
         count = len(queries)
         best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
         codes, points, slack = self._encode(queries)

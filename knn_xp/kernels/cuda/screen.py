@@ -69,7 +69,9 @@ class MeasuringScreen:
     def arrange(self, queries: Array) -> None:
         return None
 
-    def nearest(self, queries: Array, k: int, radii: Array, part: tuple[int, int]) -> Neighbours:
+    def nearest(
+        self, queries: Array, k: int, radii: Array, part: tuple[int, int], threads: int = 1
+    ) -> Neighbours:
         queries, count = readable(queries), queries.shape[0]
         # Few queries get large blocks, so as to fill the card.
         threads = max(LANES, _KK * k // 2, math.isqrt(512 * _RESIDENT * self._processors // count))
