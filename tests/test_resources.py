@@ -266,3 +266,32 @@ def test_the_environment_limits_threads_unless_n_jobs_is_given(monkeypatch, vari
     for text, threads in {"3": 3, "2,1": 2, "64": 8, "0": 8, "": 8, "auto": 8}.items():
         monkeypatch.setenv(variable, text)
         assert (thread_count(), thread_count(5)) == (threads, 5)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_interrupting_short_searches_leaves_their_helpers_usable(run_python):
+    code = """
+        import signal, time
+        import numpy as np
+        import knn_xp as kx
+        from knn_xp.kernels.cpu import crew
+
+        rng = np.random.default_rng(0)
+        X = rng.random((3000, 20), np.float32)
+        right = kx.kneighbors(X, X[:9], 5, engine="portable").indices
+        for _ in range(50):
+            kx.kneighbors(X, X[:9], 5, engine="compiled")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(1500):
+            time.sleep(0.001)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 2e-4))
+                for _ in range(10_000):
+                    kx.kneighbors(X, X[:9], 5)
+            except KeyboardInterrupt:
+                pass
+        while crew._crew.awake:
+            time.sleep(0.001)
+        print(np.array_equal(kx.kneighbors(X, X[:9], 5).indices, right))
+    """
+    assert run_python(code) == "True"

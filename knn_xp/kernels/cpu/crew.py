@@ -6,14 +6,17 @@ kernel with the same arguments and seats from 1 on. All then `claim` tasks until
 never waits for a helper that has not started. Nothing may return or raise before `dismiss`.
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
 import math
 import os
+import queue
 import sys
+import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -63,26 +66,47 @@ def board_with(helpers: int, work: float) -> np.ndarray:
     crew = _crew
     if len(crew.awake) < helpers:
         before, crew.asked = crew.asked, time.monotonic_ns()
-        wanted = (
-            helpers
-            if crew.asked - before < _IN_A_LOOP
-            else min(helpers, int(math.sqrt(work / _WORTH_WAKING)))
-        )
-        # An interpreter that is shutting down starts no threads, and the caller can do without.
-        with contextlib.suppress(RuntimeError):
-            for _ in range(wanted - len(crew.awake)):
-                crew.awake.add(watching := crew.pool.submit(entry_of(_watch, types.int64[::1]), crew.board))
-                watching.add_done_callback(crew.awake.discard)
+        in_a_loop = crew.asked - before < _IN_A_LOOP
+        crew.wake(helpers if in_a_loop else min(helpers, int(math.sqrt(work / _WORTH_WAKING))))
     return crew.board
 
 
 class _Crew:
-    """The helpers of one process, and when a job last found too few of them awake."""
+    """The helpers of one process, and when a job last found too few of them awake.
+
+    Ctrl-C can leave an executor's lock held, and here it is called on every few microseconds. A queue has no such lock.
+    """
 
     def __init__(self) -> None:
-        self.pool, self.board = ThreadPoolExecutor(1024, "knn_xp"), np.zeros(48, np.int64)
-        self.awake: set[Future[None]] = set()
-        self.asked = 0
+        self.board, self.asked = np.zeros(48, np.int64), 0
+        self.awake: set[int] = set()
+        self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._started = 0
+
+    def wake(self, helpers: int) -> None:
+        # Where no more threads can be started, the caller does without.
+        with contextlib.suppress(RuntimeError):
+            while self._started < helpers:
+                watch = entry_of(_watch, types.int64[::1])
+                threading.Thread(target=self._serve, args=(watch,), name="knn_xp crew", daemon=True).start()
+                self._started += 1
+        for _ in range(min(helpers, self._started) - len(self.awake) - self._calls.qsize()):
+            self._calls.put(None)
+
+    def _serve(self, watch: Callable[[np.ndarray], None]) -> None:
+        while True:
+            self._calls.get()
+            self.awake.add(threading.get_ident())
+            watch(self.board)
+            self.awake.discard(threading.get_ident())
+
+
+@atexit.register
+def _let_helpers_fall_asleep() -> None:
+    """Keep the interpreter from freeing what they still run."""
+    deadline = time.monotonic() + 0.05
+    while _crew.awake and time.monotonic() < deadline:
+        time.sleep(0.0002)
 
 
 def _start_afresh() -> None:

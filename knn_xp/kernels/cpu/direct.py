@@ -14,7 +14,7 @@ from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with, claim, dismiss, i
 from knn_xp.kernels.cpu.distance import Matrix, Measure, as_held, copied_bytes, measure_of
 from knn_xp.kernels.cpu.jit import BYTES, entry_of, inline, kernel, whole_vectors
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, keep_best, listed
-from knn_xp.kernels.cpu.singly import nearest_singly, singly_figures
+from knn_xp.kernels.cpu.singly import TOGETHER, nearest_singly, singly_figures
 from knn_xp.kernels.cpu.staging import abreast_figures, nearest_abreast
 from knn_xp.metrics import Metric
 from knn_xp.search.plan import Plan, Setting, share_work
@@ -45,7 +45,8 @@ class DirectKernel:
         (rows, width), resources = self._rows.shape, self._resources
         work = direct_work(self._metric, rows, width, self._rows.itemsize, queries, k)
         memory = 16 * width + 256 * k
-        short = queries * work < LONGEST_SHARE * resources.threads and queries * memory < resources.for_tile
+        fits = queries * memory + 8192 * min(queries, TOGETHER) < resources.for_tile
+        short = fits and queries * work < LONGEST_SHARE * resources.threads
         return (queries, 1) if short else share_work(queries, k, work, memory + 8192, resources)
 
     def arrange(self, queries: np.ndarray) -> None:
