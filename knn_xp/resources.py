@@ -127,6 +127,7 @@ def single_threaded_blas() -> Iterator[None]:
     shared = _shared
     with shared.lock:
         if not shared.blas_users:
+            _disown_blas()
             shared.blas_limit = _blas().limit(limits=1)
             _disown_blas()
         shared.blas_users += 1
@@ -136,6 +137,7 @@ def single_threaded_blas() -> Iterator[None]:
         with shared.lock:
             shared.blas_users -= 1
             if not shared.blas_users:
+                _disown_blas()
                 shared.blas_limit.restore_original_limits()
                 _disown_blas()
 
@@ -144,7 +146,7 @@ def _disown_blas() -> None:
     # In threadpoolctl 3.8 the thread that set OpenBLAS's limit owns it, and others are silently ignored.
     for library in _blas().lib_controllers:
         if hasattr(library, "clear_controlling_thread"):
-            library.clear_controlling_thread()
+            library.clear_controlling_thread(force=True)
 
 
 @functools.cache

@@ -117,6 +117,26 @@ def test_a_first_search_changes_no_global_setting(run_python, engine):
     assert run_python(code) == "[]"
 
 
+def test_blas_is_limited_though_another_thread_set_it_last(run_python):
+    """A fork can hang while OpenBLAS runs on several threads."""
+    code = """
+        import threading, numpy, threadpoolctl
+        from knn_xp.resources import single_threaded_blas
+
+        def show():
+            print(max(library["num_threads"] for library in threadpoolctl.threadpool_info()))
+
+        def search():
+            with single_threaded_blas():
+                show()
+
+        threadpoolctl.threadpool_limits(3)
+        thread = threading.Thread(target=search)
+        thread.start(), thread.join(), show()
+    """
+    assert run_python(code).split() == ["1", "3"]
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_search(run_python, engine):
     code = f"""
