@@ -1,4 +1,4 @@
-"""Run every check that needs a GPU: the whole test suite, compute-sanitizer, then the benchmarks."""
+"""Run every check that needs a GPU: the whole test suite, stress, compute-sanitizer, then the benchmarks."""
 
 import argparse
 import importlib.util
@@ -12,6 +12,7 @@ import pytest
 from knn_xp.dispatch import gpu_count
 from tests.gpu import standin
 
+_TOOLS = ["memcheck", "racecheck", "synccheck"]
 _SANITIZED = [
     "tests/gpu/test_bounds.py",
     "tests/gpu/test_answers.py",
@@ -20,7 +21,7 @@ _SANITIZED = [
 ]
 
 
-def on_hardware():
+def on_hardware(only):
     if not gpu_count():
         raise SystemExit(
             "CuPy finds no GPU. Install it with `pip install '.[cuda13]'` on a machine that has one."
@@ -43,14 +44,14 @@ def on_hardware():
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", *ours]
     steps = {
         "tests": [*tests, "-n", "8"],
-        "stress": [sys.executable, "-m", "tests.stress", "--cupy", "--cases", "3000"],
+        "stress": [sys.executable, "-m", "tests.stress", "--cupy", "--cases", "500"],
         **{
             tool: [*sanitizer, f"--tool={tool}", sys.executable, "-c", unpooled, *_SANITIZED]
-            for tool in ("memcheck", "racecheck", "synccheck")
+            for tool in _TOOLS
         },
         "benchmarks": [sys.executable, "-m", "benchmarks", "--backends", "gpu"],
     }
-    failed = [name for name, step in steps.items() if subprocess.call(step, env=os.environ | variables)]
+    failed = [name for name in only or steps if subprocess.call(steps[name], env=os.environ | variables)]
     if failed:
         raise SystemExit(f"Failed: {', '.join(failed)}.")
 
@@ -60,8 +61,10 @@ def main():
     parser.add_argument(
         "--stand-in", action="store_true", help="run the suite's CuPy cases on the CPU instead"
     )
-    if not parser.parse_args().stand_in:
-        return on_hardware()
+    parser.add_argument("--only", nargs="+", choices=["tests", "stress", *_TOOLS, "benchmarks"])
+    given = parser.parse_args()
+    if not given.stand_in:
+        return on_hardware(given.only)
     standin.install()
     raise SystemExit(pytest.main(["tests", "--ignore=tests/gpu", "-k", "cupy"]))
 

@@ -1,5 +1,6 @@
 """Devices, streams, memory, and the CUDA arrays of other libraries."""
 
+import contextlib
 import gc
 import threading
 from types import SimpleNamespace
@@ -173,6 +174,12 @@ def test_memory_taken_after_the_index_was_built(gpu, engine, leave_free):
 def test_a_full_gpu_says_how_much_is_needed(gpu, engine, leave_free):
     index = prepared(gpu.asarray(X), engine=engine, copy=False)
     leave_free(1024)
+    # The pool keeps the free parts of blocks that are partly in use, which would be enough for the kernels.
+    taken = []
+    for size in 1 << np.arange(30, 8, -1):
+        with contextlib.suppress(MemoryError):
+            while True:
+                taken.append(gpu.empty(int(size), gpu.uint8))
     with pytest.raises(MemoryError, match=r"bytes free, but searching 24 queries.* needs about 2,\d+,\d+"):
         index.search(QUERIES, 3)
 

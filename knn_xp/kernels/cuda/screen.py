@@ -30,7 +30,6 @@ _RESIDENT = 1024
 _MOST_MEMBER_BITS = 9
 # The steps that a warp of the scan takes in one block.
 _RUN = 192
-_KK = 2
 _QUERY_WARPS, _ROW_WARPS, _STAGES = 2, 2, 3
 SCAN_SHAPE = ("QUERY_WARPS", _QUERY_WARPS), ("ROW_WARPS", _ROW_WARPS), ("STAGES", _STAGES), ("DEPTH", DEPTH)
 
@@ -74,7 +73,7 @@ class MeasuringScreen:
     ) -> Neighbours:
         queries, count = readable(queries), queries.shape[0]
         # Few queries get large blocks, so as to fill the card.
-        threads = max(LANES, _KK * k // 2, math.isqrt(512 * _RESIDENT * self._processors // count))
+        threads = max(LANES, k, math.isqrt(512 * _RESIDENT * self._processors // count))
         threads = min(_MOST_THREADS, 1 << threads.bit_length() - 1)
         allowed = max(self._allowance * self._rows.shape[0] * max(count, 32) + 8 * k * count, 0)
         found, unfinished = self._settle(
