@@ -125,6 +125,7 @@ def test_real_queries_against_bits_move_on_to_float16(kernels, monkeypatch):
     X, queries = sample("bits")
     queries = np.tile(queries, (3, 1)) + 0.3 * np.random.default_rng(0).standard_normal((72, 150))
     monkeypatch.delattr(screen.MeasuringScreen, "_scan")
+    monkeypatch.setattr(screen, "_WHILE_FALLING_BACK", 0)
     assert "as bits" in search(kernels, X, queries, 3, "compiled")[1]
 
 

@@ -28,6 +28,8 @@ _TEAM, _MOST_THREADS = 8, 1024
 # Threads that a multiprocessor runs at once, at the registers that these kernels take.
 _RESIDENT = 1024
 _MOST_MEMBER_BITS = 9
+# The rows that a multiprocessor verifies in the time that it takes just to start on another plan.
+_WHILE_FALLING_BACK = 1 << 14
 # The steps that a warp of the scan takes in one block.
 _RUN = 192
 _QUERY_WARPS, _ROW_WARPS, _STAGES = 2, 2, 3
@@ -72,25 +74,27 @@ class MeasuringScreen:
         self, queries: Array, k: int, radii: Array, part: tuple[int, int], threads: int = 1
     ) -> Neighbours:
         queries, count = readable(queries), queries.shape[0]
-        # Few queries get large blocks, so as to fill the card.
-        threads = max(LANES, k, math.isqrt(512 * _RESIDENT * self._processors // count))
-        threads = min(_MOST_THREADS, 1 << threads.bit_length() - 1)
-        allowed = max(self._allowance * self._rows.shape[0] * max(count, 32) + 8 * k * count, 0)
+        size = self._block_size(count, k)
+        allowed = self._allowance * self._rows.shape[0] * max(count, 32) + 8 * k * count
+        allowed = max(allowed + _WHILE_FALLING_BACK * self._processors, 0)
         found, unfinished = self._settle(
-            queries, k, radii, threads, 1, min((32 * threads + 16 * k) * count, allowed)
+            queries, k, radii, size, 1, min((32 * size + 16 * k) * count, allowed)
         )
         if unfinished.shape[0]:
             # A query with many rows to verify would keep the whole card waiting for its one small block.
-            left = take_rows(queries, unfinished), k, take_rows(radii, unfinished)
-            parts = min(
-                self._processors // unfinished.shape[0], self._rows.shape[0] // (16 * k + _MOST_THREADS)
-            )
-            again, failed = self._settle(*left, _MOST_THREADS, max(1, parts), allowed)
+            count, left = len(unfinished), (take_rows(queries, unfinished), k, take_rows(radii, unfinished))
+            parts = min(self._processors // count, len(self._rows) // (16 * k + _MOST_THREADS))
+            again, failed = self._settle(*left, self._block_size(count, k), max(1, parts), allowed)
             if failed.shape[0]:
                 raise NotPruning
             for values, update in zip(found, again, strict=True):
                 put_rows(values, unfinished, update)
         return found
+
+    def _block_size(self, queries: int, k: int) -> int:
+        """Return the threads in a query's block. Few queries get many, so as to fill the card."""
+        threads = max(LANES, k, math.isqrt(512 * _RESIDENT * self._processors // queries))
+        return min(_MOST_THREADS, 1 << threads.bit_length() - 1)
 
     def _settle(
         self, queries: Array, k: int, radii: Array, threads: int, parts: int, allowed: float

@@ -107,18 +107,20 @@ extern "C" __global__ void __launch_bounds__(1024) settle(
     // Each thread walks its own groups, and picks up where it stopped if the list was full.
     int group = thread, member = 0;
     for (bool more = true;;) {
+        bool improves = kept < k;
         for (int place = kept + thread / TEAM; place < held; place += threads / TEAM) {
             int slot = list.numbers[place], row = slot < row_count ? row_in(slot, stride, row_count) : NOBODY;
             double distance = infinity;
             if (row != NOBODY) distance = deciding_distance(queries + query * width, rows + row * width, width);
+            improves = improves || List::precedes(distance, row, list.values[k - 1], list.numbers[k - 1]);
             __syncwarp(team_mask());
             if (thread % TEAM == 0) list.set(place, distance, row);
         }
         budget -= held - kept;
         kept = min((i64)held, k);
         if (thread == 0) listed = kept;
-        __syncthreads();
-        list.sort(held);
+        // Among many tied rows, few rounds bring a new neighbour.
+        if (__syncthreads_or(improves)) list.sort(held);
         if (!more) break;
         if (budget < 0) {
             if (thread == 0) unfinished[1 + atomicAdd(unfinished, 1)] = query;
