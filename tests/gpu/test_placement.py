@@ -2,14 +2,17 @@
 
 import contextlib
 import gc
+import json
 import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import knn_xp as kx
 from knn_xp import uploads
+from knn_xp.cli import commands
 from knn_xp.compat import Place
 from knn_xp.scaling import learn_scaling
 from tests import oracle
@@ -248,3 +251,39 @@ def test_jax_shares_the_kernels(kernels, simulated, monkeypatch):
     assert "compiled engine" in index.plan
     assert found.indices.device == queries.device
     oracle.assert_identical([np.asarray(values) for values in found], expected("pixels", 7))
+
+
+def test_the_command_line_on_a_gpu(kernels, tmp_path):
+    for name, rows in (("train", X[:1000]), ("test", X[1000:1200])):
+        np.savez(tmp_path / name, X=rows, y=(rows[:, 0] > 0).astype(int))
+    arguments = ["evaluate", str(tmp_path / "train.npz"), str(tmp_path / "test.npz"), "-k", "3", "--json"]
+    result = CliRunner().invoke(commands, [*arguments, "--device", "cuda"])
+    right = oracle.classify(X[:1000], X[:1000, 0] > 0, X[1000:1200], 3)
+    assert json.loads(result.stdout)["errors"] == (right != (X[1000:1200, 0] > 0)).sum()
+
+
+@pytest.mark.parametrize("blocks_on_gpu", [False, True])
+def test_dask_shards_on_a_gpu(kernels, blocks_on_gpu):
+    distributed, arrays = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
+    rows = arrays.from_array(X, chunks=(1000, -1))
+    rows, device = (rows.map_blocks(kernels.asarray, meta=X[:0]), None) if blocks_on_gpu else (rows, "cuda")
+    options = {"processes": False, "threads_per_worker": 1, "protocol": "tcp://", "host": "127.0.0.1"}
+    options |= {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with distributed.Client(**options, set_as_default=False) as client:
+        found = kx.distributed.kneighbors(rows, QUERIES, 7, client=client, device=device)
+    oracle.assert_matches(found, expected("gaussian", 7))
+
+
+@pytest.mark.parametrize("precision", ["highest", "high", "medium"])
+def test_torch_at_every_precision_of_its_products(to_torch, simulated, precision):
+    if simulated:
+        pytest.skip("only a GPU rounds them")
+    torch = pytest.importorskip("torch")
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(precision)
+    try:
+        rows, queries = (to_torch(values, "float32") for values in sample("low rank"))
+        found = prepared(rows, engine="portable").search(queries, 7)
+    finally:
+        torch.set_float32_matmul_precision(before)
+    oracle.assert_matches([values.cpu().numpy() for values in found], expected("low rank", 7))
