@@ -37,6 +37,14 @@ def test_other_metrics(gpu, engine, name, metric):
     oracle.assert_matches(found, expected(name, 7, metric), metric)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "hamming"])
+@pytest.mark.parametrize("top", [1, 255])
+def test_bytes_that_are_verified_sixteen_at_a_time(kernels, metric, top):
+    values = np.random.default_rng(0).integers(top + 1, size=(400, 160), dtype=np.uint8)
+    found, _ = search(kernels, values[9:], values[:9], 5, "compiled", metric=metric)
+    oracle.assert_matches(found, oracle.kneighbors(values[9:], values[:9], 5, metric), metric)
+
+
 @pytest.mark.parametrize("width", [1, 15, 16, 17, 32, 33, 100])
 @pytest.mark.parametrize(
     "dtype", ["bool", "uint8", "int8", "uint16", "int64", "float16", "float32", "float64"]

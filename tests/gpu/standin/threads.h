@@ -28,9 +28,12 @@ static Thread threads_of_block[1024];
 static std::vector<unsigned> ready;
 static void* scheduler[5];
 
-__attribute__((noinline)) static void jump_to(void** place) { __builtin_longjmp(place, 1); }
+// Other threads run inside these functions. Were g++ to look into them, it would trust registers to survive a call.
+#define OPAQUE __attribute__((noinline, noipa))
 
-__attribute__((noinline)) static void give_way() {
+OPAQUE static void jump_to(void** place) { __builtin_longjmp(place, 1); }
+
+OPAQUE static void give_way() {
     if (!__builtin_setjmp(threads_of_block[threadIdx.x].resume)) jump_to(scheduler);
 }
 
@@ -103,7 +106,7 @@ static void run_thread() {
     jump_to(scheduler);
 }
 
-__attribute__((noinline)) static void run_until_it_waits(unsigned number) {
+OPAQUE static void run_until_it_waits(unsigned number) {
     constexpr size_t STACK = 64 << 10;
     static std::unique_ptr<char[]> stacks(new char[1024 * STACK]);
     static ucontext_t start;
