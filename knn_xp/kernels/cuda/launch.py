@@ -36,7 +36,7 @@ def launch(name: str, macros: Macros, blocks: int, threads: int, *arguments: Any
 
 
 def empty(shape: int | tuple[int, ...], dtype: type, *, zeroed: bool = False) -> Array:
-    """Allocate on the current device, in a third of the time that the array API's wrappers take."""
+    """Allocate on the current device, without the array API's wrappers, whose cost shows in small searches."""
     import cupy
 
     return (cupy.zeros if zeroed else cupy.empty)(shape, dtype)
