@@ -90,6 +90,10 @@ class Plan:
         maps = (self.embedding, self.guide)
         return self.screen.engine == "portable" or any(each and each.axes is not None for each in maps)
 
+    def allowed_pairs(self, rows: int, queries: int, k: int) -> float:
+        """Return how many pairs a block of queries may verify before its screen gives up."""
+        return self.allowance * rows * max(queries, 32) + 8 * k * queries
+
     def __str__(self) -> str:
         steps = []
         if self.copies is not None:

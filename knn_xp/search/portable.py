@@ -133,7 +133,7 @@ class ProductScreen:
         work, count, rows = self._setting.backend.work, queries.shape[0], self._rows.shape[0]
         xp, leaves = work.xp, self._leaves
         codes, limits_for = self._code.of_queries(queries)
-        allowance = self._plan.allowance * rows * max(count, 32) + 8 * k * count
+        allowance = self._plan.allowed_pairs(rows, count, k)
         room = self._setting.resources.for_tile // (128 if leaves else 1024)
         found = Survivors(radii, k, limits_for, functools.partial(self._verify, queries), allowance, room)
         visit = functools.partial(self._visit, queries, codes, found)

@@ -219,11 +219,15 @@ class Survey:
         return replace(self.embedding, axes=axes, remainder=remainder)
 
 
+def golden_step(count: int) -> int:
+    """Return a step that visits each of ``count`` rows once, spreads out evenly, and matches no period of theirs."""
+    return next(step for step in range(int(0.618 * count), 2 * count + 2) if math.gcd(step, count) == 1)
+
+
 def _spread_sample(rows: Array, size: int) -> np.ndarray:
-    # Steps of the golden ratio spread out evenly, yet match no period that the rows may have.
     count = rows.shape[0]
-    step = next(step for step in range(int(0.618 * count), 2 * count + 2) if math.gcd(step, count) == 1)
-    return to_host(take_rows(rows, move(np.arange(min(size, count)) * step % count, place_of(rows))))
+    numbers = np.arange(min(size, count)) * golden_step(count) % count
+    return to_host(take_rows(rows, move(numbers, place_of(rows))))
 
 
 def _probe_distances(points: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 ``docs/gpu.md`` derives the terms.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -110,11 +109,6 @@ class Coder:
             *(self.steps, *self._term_factors, *coded),
         )
         return coded
-
-
-def scattering_stride(count: int) -> int:
-    """Return a stride that visits every row once. Steps of the golden ratio keep any run of slots spread out."""
-    return next(step for step in range(1 + int(0.618 * count), 2 * count + 2) if math.gcd(step, count) == 1)
 
 
 def _exact_bytes(embedding: Embedding, code: str) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""What the CUDA kernels offer the planner, at costs measured on an H100."""
+"""What the CUDA kernels offer the planner, at costs estimated for an H100."""
 
 import functools
 from dataclasses import replace

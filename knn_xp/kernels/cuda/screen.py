@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_xp.compat import Array, put_rows, take_rows
-from knn_xp.kernels.cuda.code import DEPTH, STEP_BYTES, STRIP, Bound, Coder, code_bytes, scattering_stride
+from knn_xp.kernels.cuda.code import DEPTH, STEP_BYTES, STRIP, Bound, Coder, code_bytes
 from knn_xp.kernels.cuda.launch import (
     MOST_SHARED,
     Macros,
@@ -22,6 +22,7 @@ from knn_xp.metrics import LANES
 from knn_xp.search.plan import NotPruning, Plan, Setting
 from knn_xp.search.prepare import require_finite
 from knn_xp.search.select import Neighbours, merge
+from knn_xp.search.survey import golden_step
 
 # Threads that share a pair, and the most in a block.
 _TEAM, _MOST_THREADS = 8, 1024
@@ -51,7 +52,7 @@ class MeasuringScreen:
 
     def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None:
         require_finite(rows)
-        self._rows, self._setting, self._allowance = readable(rows), setting, plan.allowance
+        self._rows, self._setting, self._plan = readable(rows), setting, plan
         self._processors = _processors(rows.device.id)
         self._stride, self._bound, self._coded_bytes = 1, Bound(), 0
 
@@ -75,7 +76,7 @@ class MeasuringScreen:
     ) -> Neighbours:
         queries, count = readable(queries), queries.shape[0]
         size = self._block_size(count, k)
-        allowed = self._allowance * self._rows.shape[0] * max(count, 32) + 8 * k * count
+        allowed = self._plan.allowed_pairs(len(self._rows), count, k)
         allowed = max(allowed + _WHILE_FALLING_BACK * self._processors, 0)
         found, unfinished = self._settle(
             queries, k, radii, size, 1, min((32 * size + 16 * k) * count, allowed)
@@ -163,7 +164,7 @@ class TensorScreen(MeasuringScreen):
     def __init__(self, rows: Array, plan: Plan, setting: Setting) -> None:
         super().__init__(rows, plan, setting)
         self._coder = coder = Coder(plan, setting, rows.shape[1])
-        self._stride, self._bound = scattering_stride(rows.shape[0]), coder.bound
+        self._stride, self._bound = golden_step(rows.shape[0]), coder.bound
         self._coded, self._coded_bytes = coder.encode(self._rows, self._stride), coder.steps * STEP_BYTES
 
     @staticmethod
