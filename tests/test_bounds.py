@@ -17,9 +17,9 @@ from knn_xp.kernels.cpu import screen as code_screen
 from knn_xp.kernels.cpu.bounds import floor_of, screen_radius
 from knn_xp.kernels.cpu.candidates import Scored, collect, empty_pending
 from knn_xp.kernels.cpu.costs import Way
-from knn_xp.kernels.cpu.distance import as_held
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.marking import score_panels
+from knn_xp.kernels.cpu.matrix import as_held
 from knn_xp.kernels.cpu.scan import empty_scratch
 from knn_xp.metrics import Metric
 from knn_xp.search import embedding as embeddings
@@ -181,7 +181,7 @@ def staging_holds(case):
             route = direct.route_for.__wrapped__(job, 0, len(rows), k, 1, 1 << 20)
         return direct.follow(route, queries, rows, radii)[0]
 
-    return metric.name in ("cosine", "hamming") or finds_rows_at_the_radius(case, nearest)
+    return metric.name == "hamming" or finds_rows_at_the_radius(case, nearest)
 
 
 BOUNDS = {

@@ -19,10 +19,11 @@ from knn_xp.kernels.cpu.bounds import (
     screen_radius,
     upper_bounds,
 )
-from knn_xp.kernels.cpu.distance import Matrix, finish_sums
+from knn_xp.kernels.cpu.distance import finish_sums
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, Format, term_place
 from knn_xp.kernels.cpu.jit import helper, inline, layer, shared, whole_vectors
 from knn_xp.kernels.cpu.keeping import RADIUS, keep_rows
+from knn_xp.kernels.cpu.matrix import Matrix
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering_abreast, keep_best, listed
 from knn_xp.kernels.cpu.transpose import set_abreast
 from knn_xp.kernels.cpu.vectors import (
@@ -238,7 +239,7 @@ def _tighten(search: Search, group: Group, count: int) -> None:
                 slot = group.slots[np.uint64(place)]
                 highest = highest_scores(form, values, own + _of_row(search, slot, OWN))
                 values = upper_bounds(form, floor, highest, above + _of_row(search, slot, ABOVE))
-            # A NaN, which only a query with infinite slack can meet, is never the minimum.
+            # A NaN, the score of a pair that has no bounds, is never the minimum.
             lowest, place = minimum(values, lowest), place + sets
         store(minima, first * SHORT, lowest)
     radii = covering_abreast(minima, sets, k)
@@ -330,6 +331,6 @@ def _list_lows(
         lows[place] = group.scores[places[place] * SHORT + lane]
         slack[place] = _of_row(search, group.slots[places[place]], BELOW) + group.terms[BELOW * SHORT + lane]
     for start in range(0, found, SHORT):
-        # A score that overflowed stands for no more than the largest float32.
-        scores = minimum(load_short(lows, start), _LARGEST_SCORE)
+        # A score that overflowed stands for no more than the largest float32, and a NaN for any distance.
+        scores = minimum(splat_short(_LARGEST_SCORE, np.float32), load_short(lows, start))
         store(lows, start, lower_bounds(search.form, scores, load_short(slack, start)))

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import Matrix, Measure
+from knn_xp.kernels.cpu.distance import Measure
 from knn_xp.kernels.cpu.formats import Format
 from knn_xp.kernels.cpu.jit import inline
+from knn_xp.kernels.cpu.matrix import Matrix
 from knn_xp.kernels.cpu.vectors import maximum, root
 from knn_xp.metrics import Reach
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.kernels.cpu.bounds import Judge, highest_scores, lower_bounds, score_limits, upper_bounds
-from knn_xp.kernels.cpu.distance import Matrix
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, Format, term_place
 from knn_xp.kernels.cpu.jit import helper, inline
+from knn_xp.kernels.cpu.matrix import Matrix
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, covering, minima_for
 from knn_xp.kernels.cpu.vectors import (
     count_bits,

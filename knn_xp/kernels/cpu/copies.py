@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import COUNT_NORM, Matrix, as_matrix, copied_bytes, pair_sum, values
+from knn_xp.kernels.cpu.distance import COUNT_NORM, pair_sum
 from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, copied_bytes, values
 from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.vectors import load, splat, total
 from knn_xp.metrics import LANES

@@ -5,8 +5,8 @@ import math
 from typing import NamedTuple
 
 from knn_xp.kernels.cpu.crew import threads_for
-from knn_xp.kernels.cpu.distance import CACHED_BYTES
 from knn_xp.kernels.cpu.jit import NARROWER
+from knn_xp.kernels.cpu.matrix import CACHED_BYTES
 from knn_xp.kernels.cpu.singly import TOGETHER, estimates_pay
 from knn_xp.kernels.cpu.staging import words_of
 from knn_xp.kernels.cpu.vectors import SHORT
@@ -16,10 +16,11 @@ from knn_xp.search.engines import Cost
 
 # For a pair, by its columns: the deciding distance of floats and of bytes, the same for cosine, and an estimate.
 _DECIDE = Cost(1, 0.06 * NARROWER), Cost(1, 0.023 * NARROWER)
-_COSINE = Cost(10, 0.1 * NARROWER), Cost(10, 0.04 * NARROWER)
+_COSINE = Cost(2, 0.07 * NARROWER), Cost(3, 0.04 * NARROWER)
 _ESTIMATE = Cost(0.9, 0.022 * NARROWER)
 # For a row: against 16 queries, by its words; and to be coded, by its columns.
 _AGAINST_A_GROUP, _CODE = Cost(0.9 * NARROWER, 0.17 * NARROWER), Cost(0.5, 0.015)
+_CODE_COSINE = Cost(2, 0.06 * NARROWER)
 # For a query that goes singly, by its k; and to merge the answers from one more part of the rows.
 _SELECT_SINGLY, _MERGE = Cost(100, 25), Cost(100, 6)
 _CACHED_BYTE, _FAR_BYTE = 0.008, 0.025
@@ -45,20 +46,20 @@ def singly_and_abreast(
     in_bytes, size = item_bytes == 1, rows * width * item_bytes
     fetch = size * (_FAR_BYTE if size > CACHED_BYTES else _CACHED_BYTE)
     singly = fetch / min(batch, TOGETHER) + _SELECT_SINGLY(k)
-    decide = (_COSINE if metric.name == "cosine" else _DECIDE)[in_bytes](width)
+    cosine = metric.name == "cosine"
+    decide = (_COSINE if cosine else _DECIDE)[in_bytes](width)
     # Rows that are picked from beyond the cache must be fetched again.
     verify = decide + (size > CACHED_BYTES) * width * item_bytes * _CACHED_BYTE
-    if metric.name in ("cosine", "hamming") or width > MOST_COLUMNS:
+    if metric.name == "hamming" or width > MOST_COLUMNS:
         return singly + rows * decide, math.inf
-    estimates = item_bytes == 4 and estimates_pay(rows, width, k)
+    estimates = item_bytes == 4 and not cosine and estimates_pay(rows, width, k)
     singly += rows * _ESTIMATE(width) + k * verify if estimates else rows * decide
     # Setting a group's queries side by side takes about as long as 30 rows do.
     group = _GROUP + (rows + 30) * _AGAINST_A_GROUP(words_of(metric, width, in_bytes))
-    abreast = (_BLOCK + -(-batch // SHORT) * group) / batch + (fetch + rows * _CODE(width)) / min(
-        batch, _SHARING
-    )
+    code = (_CODE_COSINE if cosine else _CODE)(width)
+    abreast = (_BLOCK + -(-batch // SHORT) * group) / batch + (fetch + rows * code) / min(batch, _SHARING)
     select = selection_work(rows, k) * math.sqrt(SHORT / min(batch, SHORT))
-    return singly, abreast + select + (0 if in_bytes else k * verify)
+    return singly, abreast + select + (0 if in_bytes and not cosine else k * verify)
 
 
 class Way(NamedTuple):

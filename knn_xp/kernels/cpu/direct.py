@@ -11,8 +11,9 @@ from numba import float64, int32, int64
 from knn_xp.kernels.cpu.abreast import LINE
 from knn_xp.kernels.cpu.costs import direct_work, quickest_way
 from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with, claim, dismiss, invite
-from knn_xp.kernels.cpu.distance import Matrix, Measure, as_held, copied_bytes, measure_of
+from knn_xp.kernels.cpu.distance import Measure, measure_of
 from knn_xp.kernels.cpu.jit import BYTES, entry_of, inline, kernel, whole_vectors
+from knn_xp.kernels.cpu.matrix import Matrix, as_held, copied_bytes
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, keep_best, listed
 from knn_xp.kernels.cpu.singly import TOGETHER, nearest_singly, singly_figures
 from knn_xp.kernels.cpu.staging import abreast_figures, nearest_abreast

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import Matrix, accumulate, as_matrix, combine, fetch_ahead, values
+from knn_xp.kernels.cpu.distance import accumulate, combine
 from knn_xp.kernels.cpu.formats import (
     ABOVE,
     BELOW,
@@ -22,6 +22,8 @@ from knn_xp.kernels.cpu.formats import (
     format_of,
 )
 from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, fetch_ahead, values
+from knn_xp.kernels.cpu.ranges import is_safe, largest_value
 from knn_xp.kernels.cpu.vectors import (
     absolute,
     cast,
@@ -37,11 +39,10 @@ from knn_xp.kernels.cpu.vectors import (
     store,
     total,
 )
-from knn_xp.metrics import LANES, SAFE_SUMS
+from knn_xp.metrics import LANES
 from knn_xp.search.embedding import CLIP, UNDERFLOW, Embedding
 from knn_xp.search.prepare import require_finite
 
-_LEAST_SAFE, _MOST_SAFE = SAFE_SUMS
 # Two codes no longer than this, rounding included, have a dot product that fits int32.
 _LONGEST_CODE = 46_000.0
 
@@ -210,14 +211,15 @@ def _to_point(
 @inline
 def _to_unit_length(rows: Matrix, row: int) -> tuple[float, float, float]:
     """Return the factor that gives a row length 1, and what to add to its slack below and above."""
-    squares = sizes = splat(0, np.float64)
+    squares = splat(0, np.float64)
     for column in range(0, rows.width, LANES):
+        fetch_ahead(rows, row, column)
         exact = values(rows, row, column)
-        squares, sizes = squares + exact * exact, larger_size(sizes, absolute(exact))
-    if _LEAST_SAFE <= total(squares) <= _MOST_SAFE:
+        squares = squares + exact * exact
+    if is_safe(total(squares)):
         return 1 / math.sqrt(total(squares)), 0.0, 0.0
     # A row of zeros is nearer the others as a point than by its cosine distance. An extreme row has no bound.
-    return 0.0, 0.0 if largest_size(sizes) == 0 else math.inf, math.inf
+    return 0.0, 0.0 if largest_value(rows, row) == 0 else math.inf, math.inf
 
 
 @inline

@@ -5,17 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import (
-    CACHED_BYTES,
-    COSINE,
-    EUCLIDEAN,
-    HAMMING,
-    MAX_NORM,
-    Matrix,
-    Measure,
-    accumulate,
-)
+from knn_xp.kernels.cpu.distance import COSINE, EUCLIDEAN, HAMMING, MAX_NORM, Measure, accumulate
 from knn_xp.kernels.cpu.jit import helper, inline
+from knn_xp.kernels.cpu.matrix import CACHED_BYTES, Matrix
 from knn_xp.kernels.cpu.stacks import STACK, for_each_row, load_16, row_sizes, row_totals, stack_at, zeros_16
 from knn_xp.kernels.cpu.vectors import cast, prefetch, root, store_first
 from knn_xp.search.embedding import MOST_COLUMNS

@@ -9,17 +9,10 @@ from numba import float64, int64
 
 from knn_xp.kernels.cpu import panels
 from knn_xp.kernels.cpu.crew import board_with, claim, dismiss, invite, usual_threads
-from knn_xp.kernels.cpu.distance import (
-    Matrix,
-    Measure,
-    as_held,
-    as_matrix,
-    cached_rows,
-    measure_of,
-    measure_rows,
-)
+from knn_xp.kernels.cpu.distance import Measure, measure_of, measure_rows
 from knn_xp.kernels.cpu.estimates import can_estimate, estimate
 from knn_xp.kernels.cpu.jit import BYTES, HAS_INTEGER_PRODUCTS, entry_of, helper, kernel
+from knn_xp.kernels.cpu.matrix import Matrix, as_held, as_matrix, cached_rows
 from knn_xp.metrics import LANES, Metric
 from knn_xp.pairwise.formula import Formula
 from knn_xp.pairwise.tiles import Block, put_tile

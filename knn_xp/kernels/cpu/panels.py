@@ -15,16 +15,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from knn_xp.kernels.cpu.compare import dot_int16
-from knn_xp.kernels.cpu.distance import MAX_NORM, Matrix, values
+from knn_xp.kernels.cpu.distance import MAX_NORM
 from knn_xp.kernels.cpu.jit import VECTOR_BITS, kernel
+from knn_xp.kernels.cpu.matrix import Matrix, values
+from knn_xp.kernels.cpu.ranges import is_safe
 from knn_xp.kernels.cpu.vectors import I64, address, broadcast, call, load, prefetch, splat, store, total
-from knn_xp.metrics import LANES, SAFE_SUMS
+from knn_xp.metrics import LANES
 
 # Sums are of a norm's terms, numbered as in `Measure`, or of products.
 PRODUCTS = MAX_NORM + 1
 # This many rows meet two vectors of others at a time, which takes half the registers.
 _GROUP = 8 if VECTOR_BITS == 512 else 4
-_LEAST_SAFE, _MOST_SAFE = SAFE_SUMS
 
 
 def pack(rows: Matrix, centre: np.ndarray, unit: bool, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +53,7 @@ def _pack(
                     some = values(rows, first + lane, column)
                     sums = sums + some * some
                 length = total(sums)
-                scales[lane] = 1 / math.sqrt(length) if _LEAST_SAFE <= length <= _MOST_SAFE else math.nan
+                scales[lane] = 1 / math.sqrt(length) if is_safe(length) else math.nan
         for column in range(0, width, LANES):
             middle = load(centre, np.float64, column, width - column)
             for lane in range(LANES):

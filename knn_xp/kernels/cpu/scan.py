@@ -14,10 +14,10 @@ from knn_xp.kernels.cpu.candidates import (
     prune,
     settle_pending,
 )
-from knn_xp.kernels.cpu.distance import Matrix
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, Format
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, inline, kernel, layer
 from knn_xp.kernels.cpu.marking import GROUP, TILE, score_panels
+from knn_xp.kernels.cpu.matrix import Matrix
 from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
 from knn_xp.kernels.cpu.vectors import absolute, largest_size, load, maximum, mirror, store, total

@@ -6,7 +6,7 @@ from knn_xp.compat import slices, take_rows
 from knn_xp.kernels.cpu.abreast import room_for, words_in
 from knn_xp.kernels.cpu.bounds import Judge
 from knn_xp.kernels.cpu.candidates import capacity, empty_pending
-from knn_xp.kernels.cpu.distance import Matrix, as_matrix, copied_bytes, measure_of
+from knn_xp.kernels.cpu.distance import measure_of
 from knn_xp.kernels.cpu.encode import Codes, encode, projected, recode
 from knn_xp.kernels.cpu.formats import (
     ABOVE,
@@ -20,6 +20,7 @@ from knn_xp.kernels.cpu.formats import (
     format_of,
 )
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, NARROWER, kernel, whole_vectors
+from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, copied_bytes
 from knn_xp.kernels.cpu.packets import SCRATCH, Asked, search_packets
 from knn_xp.kernels.cpu.scan import Block, Panels, empty_scratch, search_block
 from knn_xp.kernels.cpu.transpose import transpose

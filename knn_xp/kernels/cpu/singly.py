@@ -4,14 +4,10 @@ import math
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import (
-    Matrix,
-    Measure,
-    cached_rows,
-    measure_rows,
-)
+from knn_xp.kernels.cpu.distance import Measure, measure_rows
 from knn_xp.kernels.cpu.estimates import can_estimate, estimate, estimate_limit
 from knn_xp.kernels.cpu.jit import inline, layer, shared, whole_vectors
+from knn_xp.kernels.cpu.matrix import Matrix, cached_rows
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, clear, covering, keep_best, listed, minima_for
 from knn_xp.kernels.cpu.vectors import (
     absolute,

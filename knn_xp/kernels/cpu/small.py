@@ -8,9 +8,9 @@ from knn_xp.kernels.cpu.copies import EqualRows, distinct_rows, sampling_step
 from knn_xp.kernels.cpu.costs import direct_work, selection_work
 from knn_xp.kernels.cpu.crew import LONGEST_SHARE, usual_threads
 from knn_xp.kernels.cpu.direct import follow, route_for
-from knn_xp.kernels.cpu.distance import as_held, copied_bytes, held_dtype
 from knn_xp.kernels.cpu.engine import COMPILED
 from knn_xp.kernels.cpu.jit import kernel
+from knn_xp.kernels.cpu.matrix import as_held, copied_bytes, held_dtype
 from knn_xp.metrics import Metric
 from knn_xp.search.select import Neighbours
 

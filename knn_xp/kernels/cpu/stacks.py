@@ -18,6 +18,7 @@ from knn_xp.kernels.cpu.vectors import (
     Vector,
     add_lanes,
     address,
+    filling,
     folding,
     larger_lanes,
     load_lanes,
@@ -105,5 +106,6 @@ def _zeros(lanes: int) -> Any:
     return zeros
 
 
+one_for_each_row = filling(STACK)
 row_totals, row_sizes = folding(add_lanes, STACK), folding(larger_lanes, STACK)
 load_8, load_16, zeros_8, zeros_16 = _loader(8), _loader(16), _zeros(8), _zeros(16)

@@ -1,6 +1,7 @@
 """Search rows that have not been prepared, by coding a few at a time as groups of queries pass over them.
 
 The codes lose so little that only the queries need slack: bytes are compared exactly, and the rest in float32.
+A row whose cosine distances have no bounds is coded as NaN, which survives for every query.
 """
 
 import math
@@ -25,7 +26,7 @@ from knn_xp.kernels.cpu.abreast import (
     words_in,
 )
 from knn_xp.kernels.cpu.bounds import Judge
-from knn_xp.kernels.cpu.distance import MOST_BYTE_COLUMNS, Matrix, Measure, fetch_ahead, measure_of, values
+from knn_xp.kernels.cpu.distance import COSINE, Measure, measure_of
 from knn_xp.kernels.cpu.formats import (
     ABOVE,
     BELOW,
@@ -46,10 +47,15 @@ from knn_xp.kernels.cpu.jit import (
     shared,
     whole_vectors,
 )
+from knn_xp.kernels.cpu.matrix import MOST_BYTE_COLUMNS, Matrix, eight_values, fetch_ahead, next_stack, values
+from knn_xp.kernels.cpu.ranges import largest_value, unsafe_lanes
+from knn_xp.kernels.cpu.stacks import STACK, one_for_each_row, row_totals, zeros_8
 from knn_xp.kernels.cpu.vectors import (
     SHORT,
     absolute,
+    add_products,
     cast,
+    lane_of,
     larger_size,
     largest_size,
     load,
@@ -57,6 +63,7 @@ from knn_xp.kernels.cpu.vectors import (
     maximum,
     minimum,
     paired_products,
+    root,
     splat,
     splat_short,
     store,
@@ -76,7 +83,8 @@ _BYTES_IN_A_WORD = 4 if HAS_VNNI else 2
 
 def words_of(metric: Metric, width: int, in_bytes: bool) -> int:
     """Return the words in a row's code. Bytes are packed, unless too few to repay it or enough to overflow."""
-    packed = in_bytes and HAS_INTEGER_PRODUCTS and metric.p == 2 and 8 <= width <= MOST_BYTE_COLUMNS
+    squares = metric.p == 2 and metric.name != "cosine"
+    packed = in_bytes and HAS_INTEGER_PRODUCTS and squares and 8 <= width <= MOST_BYTE_COLUMNS
     return -(-width // _BYTES_IN_A_WORD) if packed else width
 
 
@@ -129,7 +137,9 @@ def nearest_abreast(
     codes, rest = cut(rest, sizes[1])
     asked, rest = cut(rest, sizes[2])
     span, rest = cut(rest, sizes[3])
-    centre = rest[: sizes[4] if max(queries.item_size, rows.item_size) == 8 else 0].view(np.float64)
+    unit = measure.metric == COSINE
+    centred = max(queries.item_size, rows.item_size) == 8 and not unit
+    centre = rest[: sizes[4] if centred else 0].view(np.float64)
     _find_centre(queries, len(radii), centre)
     terms[:] = 0
     finite, count, own = True, len(radii), lists[:SHORT]
@@ -138,16 +148,16 @@ def nearest_abreast(
         for number, query in enumerate(starts):
             group = group_of(search, number)
             finite &= _code(
-                form, queries, query, min(count, query + SHORT), centre, asked, own, np.bool_(True)
+                form, queries, query, min(count, query + SHORT), unit, centre, asked, own, np.bool_(True)
             )
             begin(search, group, query, radii, asked, np.int64(0))
             _give_terms(
-                search, group, own, min(SHORT, count - query), underflow, rounding * (len(centre) > 0)
+                search, group, own, min(SHORT, count - query), underflow, rounding * (centred or unit)
             )
         for start in range(first, last, tile):
             stop = min(last, start + tile)
             if not base or last - first > tile:
-                finite &= _code(form, rows, start, stop, centre, codes, terms, np.bool_(False))
+                finite &= _code(form, rows, start, stop, unit, centre, codes, terms, np.bool_(False))
             span[0], span[1] = 0, stop - start
             run = Run(codes, terms.view(np.float32), False, start)
             for number, query in enumerate(starts):
@@ -173,12 +183,15 @@ def _code(
     rows: Matrix,
     first: int,
     last: int,
+    unit: bool,
     centre: np.ndarray,
     words: np.ndarray,
     terms: np.ndarray,
     are_queries: bool,
 ) -> bool:
     """Write the codes of some rows or queries, and the own terms of bytes. Tell whether all are finite."""
+    if unit:
+        return _as_unit_length(rows, first, last, words)
     if form.comparison != SQUARES_UINT8:
         return _as_float32(rows, first, last, centre, words)
     # |x - q|^2 = |x - 128|^2 + (|q|^2 - |128|^2) - 2 x.(q - 128), also over the zeros that pad both to a vector.
@@ -217,6 +230,27 @@ def _as_float32(rows: Matrix, first: int, last: int, centre: np.ndarray, points:
         sizes = larger_size(sizes, absolute(point))
         store(points, position - first * rows.width, point)
     return bool(largest_size(sizes) < math.inf)
+
+
+@inline
+def _as_unit_length(rows: Matrix, first: int, last: int, points: np.ndarray) -> bool:
+    """Scale rows to length 1 and round them to float32."""
+    finite, count = True, last - first
+    for place in range(0, count, STACK):
+        starts, lanes = next_stack(rows, points[:0], first, place, count), zeros_8(np.float64)
+        for column in range(0, rows.width, 8):
+            given = eight_values(rows, starts, column)
+            lanes = add_products(lanes, given, given)
+        squares = row_totals(lanes)
+        factors, unsafe = one_for_each_row(1, np.float64) / root(squares), unsafe_lanes(squares)
+        for lane in range(min(STACK, count - place)):
+            row, factor = first + place + lane, lane_of(factors, lane)
+            if unsafe >> lane & 1:
+                finite, factor = finite and largest_value(rows, row) < math.inf, math.nan
+            for column in range(0, rows.width, 8):
+                point = eight_values(rows, (row * rows.width,), column) * factor
+                store(points, (row - first) * rows.width + column, cast(point, np.float32))
+    return finite
 
 
 @inline

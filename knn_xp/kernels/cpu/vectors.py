@@ -173,7 +173,7 @@ def prefetch(typer: Any, array: Any, byte: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-def _filling(lanes: int) -> Any:
+def filling(lanes: int) -> Any:
     """Make an operation that returns a vector with a value in every lane."""
 
     def fill(typer: Any, value: Any, dtype: Any) -> Any:
@@ -183,7 +183,7 @@ def _filling(lanes: int) -> Any:
     return intrinsic(fill)
 
 
-splat, splat_short, splat_eight = _filling(LANES), _filling(SHORT), _filling(8)
+splat, splat_short, splat_eight = filling(LANES), filling(SHORT), filling(8)
 
 
 @intrinsic
@@ -191,6 +191,16 @@ def lane_of(typer: Any, vector: Any, lane: Any) -> Any:
     return vector.dtype(vector, types.int64), lambda context, builder, _, values: builder.extract_element(
         *values
     )
+
+
+@intrinsic
+def with_lane(typer: Any, vector: Any, lane: Any, value: Any) -> Any:
+    """Return a vector with one lane replaced."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.insert_element(values[0], values[2], values[1])
+
+    return vector(vector, types.int64, vector.dtype), generate
 
 
 @intrinsic
@@ -332,6 +342,14 @@ def paired_products(typer: Any, left: Any, right: Any) -> Any:
         return builder.add(*(pick(builder, range(parity, left.lanes, 2), products) for parity in (0, 1)))
 
     return Vector(types.int32, left.lanes // 2)(left, right), generate
+
+
+@intrinsic
+def add_products(typer: Any, sums: Any, left: Any, right: Any) -> Any:
+    """Return ``sums + left * right``, in one rounding where the processor can. That is the same for exact products."""
+    return sums(sums, left, right), lambda context, builder, _, values: call(
+        builder, "fmuladd.{}", values[0].type, values[1], values[2], values[0]
+    )
 
 
 @intrinsic

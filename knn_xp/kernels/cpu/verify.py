@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_xp.kernels.cpu.bounds import Judge, row_in, screen_radius
-from knn_xp.kernels.cpu.distance import Matrix, measure_rows
+from knn_xp.kernels.cpu.distance import measure_rows
 from knn_xp.kernels.cpu.jit import inline, layer
+from knn_xp.kernels.cpu.matrix import Matrix
 from knn_xp.kernels.cpu.ranking import covering, keep_best, listed
 
 
