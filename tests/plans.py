@@ -119,7 +119,7 @@ def watch(index, tiling=None):
         fallbacks.add(plan.fallback)
         if tiling:
             parts = tiling[1] if taken["rows in parts"] else 1
-            chunk.screen.tiling = lambda queries, k: (min(queries, tiling[0]), parts)
+            chunk.screen.tiling = lambda queries, k, like: (min(queries, tiling[0]), parts)
         return chunk
 
     training.prepared = prepared

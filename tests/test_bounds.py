@@ -18,6 +18,7 @@ from knn_xp.kernels.cpu.bounds import floor_of, screen_radius
 from knn_xp.kernels.cpu.candidates import Scored, collect, empty_pending
 from knn_xp.kernels.cpu.costs import Way
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
+from knn_xp.kernels.cpu.keeping import AT_ONCE
 from knn_xp.kernels.cpu.marking import score_panels
 from knn_xp.kernels.cpu.matrix import as_held
 from knn_xp.kernels.cpu.scan import empty_scratch
@@ -171,13 +172,17 @@ def screen_holds(case, abreast):
     return finds_rows_at_the_radius(case, functools.partial(screen.nearest, part=(0, 1)))
 
 
-def staging_holds(case):
+def staging_holds(case, scouts=False):
     metric, rows = case.setting.metric, as_held(case.X)
 
     def nearest(queries, k, radii):
         queries = as_held(queries)
         job = metric, len(queries), rows.shape[1], rows.itemsize, queries.itemsize
-        with mock.patch.object(direct, "quickest_way", return_value=Way(True, len(queries), 1)):
+        runs = len(rows) // AT_ONCE * (scouts and metric.name != "cosine")
+        with (
+            mock.patch.object(direct, "quickest_way", return_value=Way(True, len(queries), 1)),
+            mock.patch.object(staging, "runs_to_scout", return_value=runs),
+        ):
             route = direct.route_for.__wrapped__(job, 0, len(rows), k, 1, 1 << 20)
         return direct.follow(route, queries, rows, radii)[0]
 
@@ -195,6 +200,7 @@ BOUNDS = {
     "scan": (functools.partial(screen_holds, abreast=False), "compiled"),
     "packets": (functools.partial(screen_holds, abreast=True), "compiled"),
     "staging": (staging_holds, "compiled"),
+    "scouting": (functools.partial(staging_holds, scouts=True), "compiled"),
 }
 
 
@@ -276,6 +282,7 @@ MARGINS = [
     ("packets", "slack below", without_term(BELOW)),
     ("packets", "slack above", without_term(ABOVE)),
     ("staging", "rounding", (staging, "_ROUNDING", 2.0**-60)),
+    ("scouting", "rounding", (staging, "_ROUNDING", 2.0**-60)),
     ("staging", "underflow", (staging, "UNDERFLOW", 2.0**-140)),
     ("staging", "stretch", altering(staging, "format_of", lambda form: form._replace(stretch=1.0))),
 ]

@@ -65,6 +65,24 @@ def test_awkward_jobs(engine, make):
     assert working_memory(lambda: kx.kneighbors(X, queries, **options)) <= 4 * MEBIBYTE
 
 
+@pytest.mark.parametrize("rows", [12, 3_000])
+@pytest.mark.parametrize("dtype", ["u1", "i8", ">f8"])
+@pytest.mark.parametrize("name", ["bits", "pixels"])
+def test_blocks_of_queries_that_must_be_converted(name, dtype, rows):
+    X, queries = random_bytes(rows, 500), random_bytes(12_000, 500)
+    X, queries = (X & 1, (queries & 1).astype(dtype)) if name == "bits" else (X, queries.astype(dtype))
+    options = {"engine": "compiled", "memory_limit": "8MiB", "n_jobs": 2}
+    assert working_memory(lambda: kx.kneighbors(X, queries, **options)) <= 8 * MEBIBYTE
+
+
+def test_many_threads_still_get_long_blocks_of_bitmaps():
+    """Short blocks would leave the threads waiting for the interpreter."""
+    X, queries = random_bytes(2_000, 1_024) & 1, np.zeros((100_000, 1_024), np.uint8)
+    index = kx.Index(X, engine="compiled", n_jobs=16)
+    screen = index._training.whole(index._planner.latest, 3).screen
+    assert screen.tiling(len(queries), 3, queries)[0] > 2_000
+
+
 @pytest.mark.parametrize("classes", [3, 2_000])
 def test_classify_never_holds_all_the_neighbours(engine, classes):
     X, y, queries = random_bytes(2_000, 4), np.arange(2_000) % classes, random_bytes(4_000, 4)

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import knn_xp as kx
 from knn_xp.kernels.cpu import direct
 from knn_xp.kernels.cpu.costs import Way
+from knn_xp.kernels.cpu.scouting import runs_to_scout
 from tests import oracle
 from tests.samples import NAMES, expected, sample, takes_a_shortcut
 
@@ -193,7 +194,7 @@ def test_every_way_to_share_a_direct_search(forced_way, abreast, block, parts, d
     index = kx.Index(X, engine="compiled", expected_queries=0, n_jobs=5)
     for k in (1, 5, 40, 300):
         direct_kernel = direct.DirectKernel(X, None, index.setting)
-        assert direct_kernel.tiling(len(queries), k) == (len(queries), 1)
+        assert direct_kernel.tiling(len(queries), k, queries) == (len(queries), 1)
         distances, indices = oracle.kneighbors(X, queries, k)
         # Short radii leave some parts with nothing to merge.
         for radii in np.full(len(queries), np.inf), distances[:, 0]:
@@ -203,13 +204,14 @@ def test_every_way_to_share_a_direct_search(forced_way, abreast, block, parts, d
 
 
 @pytest.mark.parametrize("abreast", [False, True])
-def test_a_bad_value_in_any_thread_s_share_is_named(forced_way, abreast):
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_a_bad_value_in_any_thread_s_share_is_named(forced_way, abreast, metric):
     forced_way(abreast, 20, 4)
     for row in (0, 1_500, 2_999):
         X = whole_numbers(3_000, 11, np.float32)
         X[row, 3] = np.nan
         with pytest.raises(ValueError, match=f"row {row}, column 3"):
-            kx.kneighbors(X, X[1:21], 3, engine="compiled")
+            kx.kneighbors(X, X[1:21], 3, metric=metric, engine="compiled")
 
 
 def test_short_searches_from_many_threads_at_once():
@@ -252,20 +254,70 @@ def test_helpers_follow_the_environment_rest_and_start_afresh_in_a_child(run_pyt
     assert run_python(code, PYTHONWARNINGS="ignore").split() == ["False", "True"]
 
 
+def assert_decided(found, distances):
+    """Check answers, bit for bit, against the deciding distances of all pairs."""
+    order = np.argsort(distances, axis=1, kind="stable")[:, : found.indices.shape[1]]
+    oracle.assert_identical(found, (np.take_along_axis(distances, order, axis=1), order))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 @pytest.mark.parametrize("dtypes", ["f4 f4", "f8 f8", "f4 f8", "f8 u1", "u1 f4", "u1 u1"])
-def test_stacks_of_short_rows_keep_the_order_of_the_sum(dtypes):
+def test_every_width_keeps_the_order_of_the_sum(dtypes, metric):
     rng = np.random.default_rng(0)
     for columns in [*range(1, 35), *either_side(48, 256)]:
         X, queries = (
             (rng.random((rows, columns)) * 255).astype(dtype)
             for rows, dtype in zip((83, 3), dtypes.split(), strict=True)
         )
-        distances = oracle.deciding_distances(X, queries, "euclidean")
-        order = np.argsort(distances, axis=1, kind="stable")
+        distances = oracle.deciding_distances(X, queries, metric)
         for k in (1, 2, 7, 8, 9, 17, 32, 33, 83):
-            found = kx.kneighbors(X, queries, k, engine="compiled")
-            assert_array_equal(found.indices, order[:, :k])
-            assert_array_equal(found.distances, np.take_along_axis(distances, order[:, :k], axis=1))
+            assert_decided(kx.kneighbors(X, queries, k, metric=metric, engine="compiled"), distances)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_rows_that_many_queries_want_are_verified_in_tiles(forced_way, metric, dtype):
+    rng = np.random.default_rng(0)
+    # Sorted rows give some queries all their neighbours in one tile, and others none.
+    X, queries = (
+        (rng.standard_normal((rows, 300)) + np.linspace(-1, 1, rows)[:, None]).astype(dtype)
+        for rows in (1_500, 275)
+    )
+    distances = oracle.deciding_distances(X, queries, metric)
+    forced_way(True, len(queries), 1)
+    index = kx.Index(X, metric=metric, engine="compiled", expected_queries=10**6, n_jobs=1)
+    for k in (15, 62, 400):
+        assert_decided(kx.kneighbors(X, queries, k, metric=metric, engine="compiled"), distances)
+        assert_decided(index.search(queries, k), distances)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize("columns", [1, 2, 8])
+def test_scouting_finds_ties_and_the_rows_past_the_last_run(forced_way, metric, dtype, columns):
+    X = whole_numbers(2_503, columns, dtype, 200)
+    queries = np.concatenate([X[-7:], whole_numbers(30, columns, dtype, 256)])
+    distances = oracle.deciding_distances(X, queries, metric)
+    forced_way(True, len(queries), 1)
+    index = kx.Index(X, metric=metric, expected_queries=0)
+    for k in (1, 3):
+        assert runs_to_scout(index.setting.metric, len(queries), len(X), columns, k)
+        kernel = direct.DirectKernel(X, None, index.setting)
+        assert_decided(kernel.nearest(queries, k, np.full(len(queries), np.inf), (0, 1)), distances)
+
+
+@pytest.mark.parametrize("columns", [3, 40, 600])
+def test_cosine_abreast_keeps_rows_that_have_no_bounds(forced_way, columns):
+    rng = np.random.default_rng(columns)
+    # Most angles are obtuse, so that rows of zeros come after a few others and before the rest.
+    X, queries = rng.standard_normal((700, columns)) - 3, rng.standard_normal((40, columns)) + 3
+    X[5::100] *= -1
+    for rows in X, queries:
+        rows *= rng.choice([1, 0, 1e-250, 1e250], (len(rows), 1), p=[0.85, 0.05, 0.05, 0.05])
+    distances = oracle.deciding_distances(X, queries, "cosine")
+    forced_way(True, len(queries), 1)
+    for k in (1, 5, 20, 100):
+        assert_decided(kx.kneighbors(X, queries, k, metric="cosine", engine="compiled"), distances)
 
 
 @pytest.mark.parametrize("distinct", [3, 200, 5_000])

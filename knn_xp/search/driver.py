@@ -46,7 +46,9 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
     work, count, k = training.setting.backend.work, request.queries.shape[0], request.searched
     # A job that has nothing to share out or to merge is often over in microseconds.
     simple = 0 < count <= _most_at_once(request, training.setting) and (count <= _FEW or plan.guide is None)
-    while simple and (chunk := training.whole(plan, k)) and chunk.screen.tiling(count, k) == (count, 1):
+    while simple and (chunk := training.whole(plan, k)):
+        if chunk.screen.tiling(count, k, request.queries) != (count, 1):
+            break
         try:
             queries = fetch(request.queries, work, training.setting.resources.host_threads)
             radii = work.xp.full(count, request.radius, dtype=work.xp.float64, device=work.device)
@@ -134,18 +136,23 @@ def _radii(job: _Job, block: Array | slice, chunk: Chunk) -> Array:
 
 def _batches(job: _Job, members: Array | slice) -> list[Array | slice]:
     # Arranging a batch may copy its queries, and takes a few numbers for each.
-    query_bytes = job.request.queries.shape[1] * item_size(job.request.queries) + 48
-    return _split(members, job.setting.resources.for_batch // query_bytes)
+    return _split(members, job.setting.resources.for_batch // (_query_bytes(job.request) + 48))
+
+
+def _query_bytes(request: Request) -> int:
+    return int(request.queries.shape[1] * item_size(request.queries))
 
 
 def _blocks(screen: Screen, job: _Job, batch: Array | slice) -> tuple[list[Array | slice], int]:
     count = _count(batch)
-    size, parts = screen.tiling(count, job.request.searched)
+    size, parts = screen.tiling(count, job.request.searched, job.request.queries)
     if count > min(size, _FEW):
         # A slice is only viewed, so host queries are not sent to a device that has no use for their order.
         queries = take_rows(job.request.queries, batch) if isinstance(batch, slice) else _queries(job, batch)
         if (order := screen.arrange(queries)) is not None:
             batch = take_rows(_numbers(job.setting.backend.work, batch), order)
+    if not isinstance(batch, slice):
+        size = min(size, job.setting.resources.for_tile // (2 * _query_bytes(job.request)))
     return _split(batch, min(size, _most_at_once(job.request, job.setting))), parts
 
 

@@ -54,7 +54,9 @@ class Options:
         # On a GPU, narrowing takes longer than the verifying that it would speed up.
         often_verified = job.queries * job.k > rows / 2 and not training.setting.backend.on_gpu
         self._narrow = stored > 1 and width >= 32 and often_verified and survey.holds_bytes
-        self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored)
+        self._verify = engine.verify_pair(
+            rows, width, 1 if self._narrow else stored, min(job.batch, 256) * job.k
+        )
         self.surveyed = sampled >= 96
         self._training, self._rows = training, rows
         # Only a search that takes far longer can repay the look for repeated rows.
@@ -164,7 +166,7 @@ class Options:
                 row=option.row + row + guiding,
                 query=option.row + trees.query(job.k) + 2 * guiding,
                 pair=visited * (option.pair + overhead),
-                survivors=option.survivors * 0.7,
+                survivors=job.k + 0.6 * max(0.0, option.survivors - job.k),
                 guide=guide,
                 leaf_rows=leaf_rows,
             )

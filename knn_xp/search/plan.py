@@ -16,6 +16,7 @@ from knn_xp.search.select import Neighbours
 _WORTH_A_THREAD, _HEAD_START, _TASK, _LONGEST_TASK = 1e5, 4e4, 4e6, 3e8
 # Queries that kernels take abreast, and those that share the rows' trips from memory.
 _GROUP, _BLOCK = 16, 256
+_CACHED_BYTES = 4 << 20
 
 
 class NotPruning(Exception):
@@ -126,8 +127,11 @@ class Screen(Protocol):
     def row_bytes(rows: Array, plan: Plan) -> int:
         """Return the memory that preparing one row takes."""
 
-    def tiling(self, queries: int, k: int) -> tuple[int, int]:
-        """Return how many queries to search at once, and into how many parts to cut the rows for each."""
+    def tiling(self, queries: int, k: int, like: Array) -> tuple[int, int]:
+        """Return how many queries to search at once, and into how many parts to cut the rows for each.
+
+        They will be some of the rows of ``like``.
+        """
 
     def arrange(self, queries: Array) -> Array | None:
         """Return an order that puts similar queries together, or None if order does not matter."""
@@ -142,15 +146,17 @@ class Screen(Protocol):
         """
 
 
-def share_work(queries: int, k: int, work: float, memory: int, resources: Resources) -> tuple[int, int]:
+def share_work(
+    queries: int, k: int, work: float, memory: int, resources: Resources, stored: int = 1
+) -> tuple[int, int]:
     """Return a `Screen.tiling` for queries that each take ``work`` nanoseconds and ``memory`` bytes.
 
     Blocks are long enough to share trips from memory and hide the interpreter, and short enough to even out
-    threads and let Ctrl-C in.
+    threads, let Ctrl-C in, and keep queries of ``stored`` bytes in the cache until they are verified.
     """
     threads = max(1, min(resources.threads, int(queries * work / _WORTH_A_THREAD)))
     most = max(1, resources.for_tile // memory)
-    size = max(1, min(queries, max(_BLOCK, int(_TASK / work)), most))
+    size = max(1, min(queries, max(_BLOCK, min(int(_TASK / work), _CACHED_BYTES // stored)), most))
     blocks = -(-queries // size)
     # With few queries it is better to share out the rows, if that saves more than merging their answers costs.
     merging = 6e4 / queries + 30 * k * threads
@@ -163,3 +169,11 @@ def share_work(queries: int, k: int, work: float, memory: int, resources: Resour
     lead = min(queries // 4, int(_HEAD_START / work)) if blocks == threads > 1 else 0
     size = min(most, queries, -(-(queries + lead) // (blocks * _GROUP)) * _GROUP)
     return size, max(1, int(size * work / _LONGEST_TASK))
+
+
+def block_bytes(each: int, scratch: int, together: int, resources: Resources) -> int:
+    """Return the ``memory`` for `share_work`, if only ``together`` queries at a time also need ``scratch`` bytes.
+
+    Half of a tile is left for such scratch.
+    """
+    return 2 * each + (scratch if 2 * together * scratch > resources.for_tile else 0)

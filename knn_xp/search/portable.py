@@ -46,7 +46,7 @@ class DirectScreen:
     def row_bytes(rows: Array, plan: Plan) -> int:
         return 0
 
-    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+    def tiling(self, queries: int, k: int, like: Array) -> tuple[int, int]:
         return max(1, min(self._pairs // min(self._rows.shape[0], 64), self._cells() // (16 * k))), 1
 
     def arrange(self, queries: Array) -> None:
@@ -110,7 +110,7 @@ class ProductScreen:
     def _scores_at_once(self, k: int) -> int:
         return int(0.8 * self._setting.resources.for_tile / (self._code.item_size + 32 / self._group(k)))
 
-    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+    def tiling(self, queries: int, k: int, like: Array) -> tuple[int, int]:
         resources = self._setting.resources
         if self._leaves is not None:
             # Only some queries visit each leaf, so it takes a large block to keep the products efficient.

@@ -6,7 +6,9 @@ import numpy as np
 
 from knn_xp.kernels.cpu.jit import helper, inline
 from knn_xp.kernels.cpu.matrix import (
+    CACHED_BYTES,
     Matrix,
+    fetch_ahead,
     first_values,
     in_bytes,
     next_stack,
@@ -40,7 +42,8 @@ def measure_cosines(
     left: Matrix, i: int, right: Matrix, listed: np.ndarray, first: int, distances: np.ndarray
 ) -> None:
     """Do `knn_xp.kernels.cpu.distance.measure_rows` for cosine."""
-    count, own, ours = len(distances), _sums(left, i, left, i)[0], short_row(left, i)
+    count, own, ours = len(distances), _squared_length(left, i), short_row(left, i)
+    ahead = 2 * (len(right.data) > CACHED_BYTES)
     products = squares = one_for_each_row(0, np.float64)
     for place in range(0, count, STACK):
         members = min(STACK, count - place)
@@ -50,7 +53,8 @@ def measure_cosines(
             squares = short_sums(np.int64(SQUARES), ours, right, starts)
         else:
             for lane in range(members):
-                product, square = _sums(left, i, right, row_at(right, listed, first, place + lane))
+                row, later = row_at(right, listed, first, place + lane), min(place + lane + ahead, count - 1)
+                product, square = _sums(left, i, right, row, listed[later] if len(listed) else first + later)
                 products, squares = with_lane(products, lane, product), with_lane(squares, lane, square)
         unsafe = (unsafe_lanes(squares) if is_safe(own) else -1) & ((1 << members) - 1)
         both = squares * own
@@ -72,8 +76,13 @@ def _finished(products: Any, squares: Any) -> Any:
 
 
 @helper
-def _sums(left: Matrix, i: int, right: Matrix, j: int) -> tuple[float, float]:
-    """Return the dot product of two rows, and the second one's with itself."""
+def _squared_length(rows: Matrix, row: int) -> float:
+    return _sums(rows, row, rows, row, row)[1]
+
+
+@inline
+def _sums(left: Matrix, i: int, right: Matrix, j: int, later: int) -> tuple[float, float]:
+    """Return the dot product of two rows, and the second one's with itself. A ``later`` row is fetched meanwhile."""
     width = left.width
     if in_bytes(left, right):
         products = squares = splat_short(0, np.int32)
@@ -88,11 +97,15 @@ def _sums(left: Matrix, i: int, right: Matrix, j: int) -> tuple[float, float]:
     dots = lengths = splat(0, np.float64)
     whole = width & -LANES if left.item_size == right.item_size == 4 else 0
     for column in range(0, whole, LANES):
+        if later != j:
+            fetch_ahead(sized(right, 4), later, column, 0)
         # Products of float32 values are exact in float64, so fusing them with the sums changes no bit.
         ours = first_values(sized(left, 4), i, column, np.int64(LANES))
         theirs = first_values(sized(right, 4), j, column, np.int64(LANES))
         dots, lengths = add_products(dots, ours, theirs), add_products(lengths, theirs, theirs)
     for column in range(whole, width, LANES):
+        if later != j:
+            fetch_ahead(right, later, column, 0)
         ours, theirs = values(left, i, column), values(right, j, column)
         dots, lengths = dots + ours * theirs, lengths + theirs * theirs
     return total(dots), total(lengths)
@@ -112,5 +125,5 @@ def _scaled_sums(left: Matrix, i: int, right: Matrix, j: int) -> tuple[float, fl
 
 @inline
 def _divisor(rows: Matrix, row: int) -> float:
-    largest = 0.0 if is_safe(_sums(rows, row, rows, row)[0]) else largest_value(rows, row)
+    largest = 0.0 if is_safe(_squared_length(rows, row)) else largest_value(rows, row)
     return largest if largest > 0 else 1.0

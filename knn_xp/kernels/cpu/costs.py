@@ -49,7 +49,8 @@ def singly_and_abreast(
     cosine = metric.name == "cosine"
     decide = (_COSINE if cosine else _DECIDE)[in_bytes](width)
     # Rows that are picked from beyond the cache must be fetched again.
-    verify = decide + (size > CACHED_BYTES) * width * item_bytes * _CACHED_BYTE
+    again = (size > CACHED_BYTES) / max(1, min(batch, _SHARING) * k / max(rows, 1))
+    verify = decide + again * width * item_bytes * _CACHED_BYTE
     if metric.name == "hamming" or width > MOST_COLUMNS:
         return singly + rows * decide, math.inf
     estimates = item_bytes == 4 and not cosine and estimates_pay(rows, width, k)
@@ -71,19 +72,20 @@ class Way(NamedTuple):
 
 
 def quickest_way(
-    metric: Metric, rows: int, width: int, item_bytes: int, count: int, k: int, threads: int, may_group: bool
+    metric: Metric, rows: int, width: int, item_bytes: int, count: int, k: int, threads: int, memory: int
 ) -> Way:
-    """Choose how a job is shared among up to ``threads``: by its queries, or by its rows."""
+    """Choose whether up to ``threads``, each with ``memory`` bytes, share a job by its queries or by its rows."""
     threads = threads_for(count * direct_work(metric, rows, width, item_bytes, count, k), threads)
     times = {}
-    for abreast in (False, True) if may_group else (False,):
+    # A group takes the memory of 16 queries, however few it has.
+    for abreast in (False, True) if 300 * width < memory and rows else (False,):
         step = SHORT if abreast else 1
         # Several blocks each even out the threads, if a block is long enough to share the coding of the rows.
         blocks = threads * max(1, count // (threads * _SHARING)) if threads > 1 else 1
         block = min(count, -(-count // (blocks * step)) * step)
         each = singly_and_abreast(metric, rows, width, item_bytes, block, k)[abreast]
         times[Way(abreast, block, 1)] = blocks // threads * block * each
-        if (parts := min(threads, rows // (2 * k))) > 1:
+        if (parts := min(threads, rows // (2 * k))) > 1 and 32 * count * k < memory:
             each = singly_and_abreast(metric, -(-rows // parts), width, item_bytes, count, k)[abreast]
             times[Way(abreast, count, parts)] = count * (each + (parts - 1) * _MERGE(k))
     return min(times, key=times.__getitem__)

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from numba import float64, int32, int64
 
-from knn_xp.kernels.cpu.abreast import LINE
 from knn_xp.kernels.cpu.costs import direct_work, quickest_way
 from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with, claim, dismiss, invite
 from knn_xp.kernels.cpu.distance import Measure, measure_of
+from knn_xp.kernels.cpu.groups import LINE
 from knn_xp.kernels.cpu.jit import BYTES, entry_of, inline, kernel, whole_vectors
 from knn_xp.kernels.cpu.matrix import Matrix, as_held, copied_bytes
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, keep_best, listed
 from knn_xp.kernels.cpu.singly import TOGETHER, nearest_singly, singly_figures
 from knn_xp.kernels.cpu.staging import abreast_figures, nearest_abreast
 from knn_xp.metrics import Metric
-from knn_xp.search.plan import Plan, Setting, share_work
+from knn_xp.search.plan import Plan, Setting, block_bytes, share_work
 from knn_xp.search.prepare import require_finite
 from knn_xp.search.select import NO_ROW, Neighbours
 
@@ -42,13 +42,14 @@ class DirectKernel:
     def row_bytes(rows: np.ndarray, plan: Plan) -> int:
         return copied_bytes(rows)
 
-    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+    def tiling(self, queries: int, k: int, like: np.ndarray) -> tuple[int, int]:
         (rows, width), resources = self._rows.shape, self._resources
         work = direct_work(self._metric, rows, width, self._rows.itemsize, queries, k)
-        memory = 16 * width + 256 * k
-        fits = queries * memory + 8192 * min(queries, TOGETHER) < resources.for_tile
-        short = fits and queries * work < LONGEST_SHARE * resources.threads
-        return (queries, 1) if short else share_work(queries, k, work, memory + 8192, resources)
+        memory = block_bytes(copied_bytes(like) + 48 * k, 8192 + 32 * k, min(queries, TOGETHER), resources)
+        # Threads that share one call each have a tile.
+        if queries * max(memory / resources.for_tile, work / LONGEST_SHARE) < resources.threads:
+            return queries, 1
+        return share_work(queries, k, work, memory, resources)
 
     def arrange(self, queries: np.ndarray) -> None:
         return None
@@ -87,14 +88,12 @@ def route_for(
     """
     metric, count, width, row_size, query_size = job
     item_size = max(query_size, row_size)
-    # A group takes the memory of 16 queries, however few it has.
-    may_group = 300 * width < memory and first < last
-    way = quickest_way(metric, last - first, width, item_size, count, k, threads, may_group)
+    way = quickest_way(metric, last - first, width, item_size, count, k, threads, memory)
     rows = -(-(last - first) // way.parts)
     if way.abreast:
         figures, words = abreast_figures(metric, way.block, rows, width, item_size == 1, k, memory)
     else:
-        figures, words = singly_figures(way.block, rows, k)
+        figures, words = singly_figures(way.block, rows, k, memory)
     # A seat also holds its block's radii, and at the end a ranking to merge the parts in.
     words = whole_vectors(max(words + 2 * way.block, 2 * RANKING_ROWS * whole_vectors(k) * (way.parts > 1)))
     seats = min(threads, -(-count // way.block) * way.parts)

@@ -44,8 +44,9 @@ EUCLIDEAN, COSINE, HAMMING = (NAMES.index(name) for name in ("euclidean", "cosin
 COUNT_NORM, MAX_NORM = 0, 3
 # A stack of bytes pays up to this many columns for each row in it.
 _STACKED_BYTES = 32
-# The processor foresees the rest of a row once it has been asked for this many bytes.
-_FETCHED_BYTES = 2048
+# The processor foresees the rest of a row once it has been asked for this many columns, but too late if the rows
+# are beyond every cache and far apart.
+_FETCHED_COLUMNS, _FAR_BYTES, _FAR_ROWS = 256, 1 << 24, 128
 
 
 class Measure(NamedTuple):
@@ -108,13 +109,14 @@ def _in_fours(
         rows, following = following, _four_rows(listed, first, place + 4)
         zeros = splat(0, np.float64)
         lanes, column = (zeros, zeros, zeros, zeros), 0
-        for ahead in range(0, min(left.width, _FETCHED_BYTES // right.item_size) if from_afar else 0, LANES):
+        for ahead in range(0, min(left.width, _FETCHED_COLUMNS) if from_afar else 0, LANES):
             for row in following:
                 fetch_ahead(right, row, ahead, 0)
+        eights = rows + following
         if norm == 2 and left.item_size == right.item_size == 4:
-            lanes, column = _whole_vectors(lanes, sized(left, 4), i, sized(right, 4), rows)
+            lanes, column = _whole_vectors(lanes, sized(left, 4), i, sized(right, 4), eights)
         elif norm == 2 and left.item_size == right.item_size == 8:
-            lanes, column = _whole_vectors(lanes, sized(left, 8), i, sized(right, 8), rows)
+            lanes, column = _whole_vectors(lanes, sized(left, 8), i, sized(right, 8), eights)
         for rest in range(column, left.width, LANES):
             lanes = _four_more(norm, lanes, left, i, right, rows, rest, left.width - rest)
         for member, own in enumerate(lanes):
@@ -126,9 +128,13 @@ def _in_fours(
 def _whole_vectors(
     lanes: tuple[Any, ...], left: Matrix, i: int, right: Matrix, rows: tuple[int, ...]
 ) -> tuple[tuple[Any, ...], int]:
-    """Add squares in a loop without branches. Return the lanes, and the first column that is left."""
+    """Add the squares for four ``rows``, which four more follow. Return the lanes, and the first column left."""
+    scattered = len(right.data) > _FAR_BYTES and abs(rows[4] - rows[0]) > _FAR_ROWS
     for column in range(0, left.width & -LANES, LANES):
-        lanes = _four_more(np.int64(2), lanes, left, i, right, rows, column, np.int64(LANES))
+        if scattered and column + _FETCHED_COLUMNS < left.width:
+            for row in rows[4:]:
+                fetch_ahead(right, row, column + _FETCHED_COLUMNS, 0)
+        lanes = _four_more(np.int64(2), lanes, left, i, right, rows[:4], column, np.int64(LANES))
     return lanes, left.width & -LANES
 
 

@@ -25,9 +25,9 @@ class DistinctScreen:
     def row_bytes(rows: np.ndarray, plan: Plan) -> int:
         return _inner(plan).row_bytes(rows, plan) + rows.shape[1] * rows.itemsize + 48
 
-    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+    def tiling(self, queries: int, k: int, like: np.ndarray) -> tuple[int, int]:
         # The copies of one part's rows would not all come before those of the next.
-        size, parts = self._screen.tiling(queries, k)
+        size, parts = self._screen.tiling(queries, k, like)
         return min(size, -(-queries // parts)), 1
 
     def arrange(self, queries: np.ndarray) -> np.ndarray | None:

@@ -90,3 +90,8 @@ def shared(function: Callable[..., Any]) -> Any:
 def whole_vectors(count: int) -> int:
     """Round up to a multiple of 32."""
     return (count + LANES - 1) & -LANES
+
+
+@inline
+def cut(memory: Any, size: int) -> tuple[Any, Any]:
+    return memory[:size], memory[size:]

@@ -1,7 +1,7 @@
-"""The inner loop of `abreast`: 16 queries against a few rows, with every sum held in registers."""
+"""The inner loops of `abreast` and `scouting`: 16 queries against a few rows, with every sum held in registers."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -21,11 +21,12 @@ from knn_xp.kernels.cpu.formats import (
     TOTAL,
 )
 from knn_xp.kernels.cpu.jit import VECTOR_BITS
-from knn_xp.kernels.cpu.vectors import F32, I32, I64, SHORT, address
+from knn_xp.kernels.cpu.vectors import F32, I32, I64, SHORT, address, lesser
 from knn_xp.metrics import LANES
 
 # Rows taken at once: as many as there are registers for their sums or, if each is apart, for their addresses.
 _AT_ONCE = {True: 16, False: 8} if VECTOR_BITS == 512 else {True: 4, False: 4}
+AT_ONCE = _AT_ONCE[False]
 # The comparisons of rows that lie in panels, and of those that lie one after another.
 _LAYOUTS = {
     True: set(COMPARISONS) - {SQUARES_UINT8},
@@ -51,35 +52,70 @@ def keep_rows(typer: Any, sizes: Any, arrays: Any) -> Any:
         comparison, words, in_panels, first, last, first_slot, count = cgutils.unpack_tuple(
             builder, values[0]
         )
-        pointers = [
-            address(context, builder, kind, array, I32, I64(0))
-            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, values[1]), strict=True)
-        ]
+        *pointers, scores, slots = _pointers(context, builder, arrays, values[1])
         kept = cgutils.alloca_once_value(builder, count)
         numbers = [2 * number + layout for layout, offered in _LAYOUTS.items() for number in sorted(offered)]
         for case in cases(builder, builder.add(builder.mul(comparison, I64(2)), in_panels), numbers):
             loop = _RowLoop(builder, case // 2, words, bool(case % 2), pointers)
             with cgutils.for_range_slice(builder, first, last, I64(loop.at_once)) as (row, _):
-                builder.store(loop.build(row, builder.add(row, first_slot), builder.load(kept)), kept)
+                slot = builder.add(row, first_slot)
+                builder.store(loop.keep(row, slot, builder.load(kept), scores, slots), kept)
         return builder.load(kept)
 
     return types.int64(types.UniTuple(types.int64, 7), arrays), generate
 
 
+@intrinsic
+def lowest_scores(typer: Any, sizes: Any, arrays: Any) -> Any:
+    """Write each query's lowest score in each run of `AT_ONCE` rows, which lie one after another.
+
+    ``sizes`` is (comparison, words, runs), and ``arrays`` is the first four of `keep_rows` and one for the result.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        comparison, words, runs = cgutils.unpack_tuple(builder, values[0])
+        *pointers, lowest = _pointers(context, builder, arrays, values[1])
+        for case in cases(builder, comparison, sorted(_LAYOUTS[False])):
+            loop = _RowLoop(builder, case, words, False, pointers)
+            with cgutils.for_range(builder, runs) as run:
+                rows = [scores for scores, _ in loop.scores(builder.mul(run.index, I64(AT_ONCE)))]
+                pieces = [_lowest(builder, piece) for piece in zip(*rows, strict=True)]
+                loop.write(pieces, lowest, run.index)
+
+    return types.void(types.UniTuple(types.int64, 3), arrays), generate
+
+
+def _lowest(builder: Any, scores: tuple[Any, ...]) -> Any:
+    half = len(scores) // 2
+    return (
+        lesser(builder, _lowest(builder, scores[:half]), _lowest(builder, scores[half:]))
+        if half
+        else scores[0]
+    )
+
+
+def _pointers(context: Any, builder: Any, kinds: Any, arrays: Any) -> list[Any]:
+    return [
+        address(context, builder, kind, array, I32, I64(0))
+        for kind, array in zip(kinds, cgutils.unpack_tuple(builder, arrays), strict=True)
+    ]
+
+
 class _RowLoop(Loop):
-    """Writes the loop of `keep_rows` for one comparison."""
+    """Writes the loops over rows for one comparison."""
 
     def __init__(self, builder: Any, number: int, words: Any, in_panels: bool, pointers: list[Any]) -> None:
         super().__init__(builder, number, words)
         self.row_step, self.word_step = (I64(1), I64(LANES)) if in_panels else (words, I64(1))
         self.in_panels, self.at_once = in_panels, _AT_ONCE[in_panels]
-        self.row_words, self.row_terms, self.query_words, query_terms, self.scores, self.slots = pointers
+        self.row_words, self.row_terms, self.query_words, query_terms = pointers
         self.of_queries = [
             [self.read(query_terms, FLOATS, term, SHORT, piece) for term in range(RADIUS + 1)]
             for piece in _PIECES
         ]
 
-    def build(self, first: Any, slot: Any, count: Any) -> Any:
+    def scores(self, first: Any) -> Iterator[tuple[list[Any], Callable[[int], Any]]]:
+        """Yield the scores of each row from ``first`` on, and a function that reads its terms."""
         builder = self.builder
         run, lane = builder.and_(first, I64(-LANES)), builder.and_(first, I64(LANES - 1))
         words = self.at(self.row_words, I32, run, self.words, builder.mul(lane, self.row_step))
@@ -88,29 +124,35 @@ class _RowLoop(Loop):
         sums = iter(self.add_up(starts, functools.partial(self.operands, rows)))
         terms = self.at(self.row_terms, F32, run, ROW_TERMS, lane)
         for row in range(self.at_once):
-            scores, survives = self.judge(sums, self.at(terms, F32, row, 1))
+            of_row = functools.partial(self.term, self.at(terms, F32, row, 1))
+            yield [self.score(next(sums), of_row, own.__getitem__) for own in self.of_queries], of_row
+
+    def term(self, terms: Any, term: int) -> Any:
+        return self.spread(self.read(terms, F32, term, LANES))
+
+    def write(self, scores: list[Any], target: Any, place: Any) -> None:
+        for piece, score in zip(_PIECES, scores, strict=True):
+            self.builder.store(score, self.at(target, FLOATS, place, SHORT, piece), align=4)
+
+    def keep(self, first: Any, slot: Any, count: Any, kept_scores: Any, slots: Any) -> Any:
+        builder = self.builder
+        for row, (scores, of_row) in enumerate(self.scores(first)):
+            survives = self.survives(scores, of_row)
             # Every row is written, and overwritten by the next unless it counts, so no branch can go wrong.
-            for piece, score in zip(_PIECES, scores, strict=True):
-                builder.store(score, self.at(self.scores, FLOATS, count, SHORT, piece), align=4)
-            builder.store(builder.trunc(builder.add(slot, I64(row)), I32), self.at(self.slots, I32, count, 1))
+            self.write(scores, kept_scores, count)
+            builder.store(builder.trunc(builder.add(slot, I64(row)), I32), self.at(slots, I32, count, 1))
             count = builder.add(count, builder.zext(survives, I64))
         return count
 
-    def judge(self, sums: Iterator[Any], terms: Any) -> tuple[list[Any], Any]:
-        """Take one row's sums. Return its scores, and whether it survives."""
-        builder, scores, close = self.builder, [], []
-
-        def of_row(term: int) -> Any:
-            return self.spread(self.read(terms, F32, term, LANES))
-
-        for own in self.of_queries:
-            scores.append(self.score(next(sums), of_row, own.__getitem__))
+    def survives(self, scores: list[Any], of_row: Callable[[int], Any]) -> Any:
+        builder, close = self.builder, []
+        for score, own in zip(scores, self.of_queries, strict=True):
             reach = builder.fadd(own[RADIUS], own[BELOW])
             reach = builder.fadd(of_row(BELOW), reach) if self.in_panels else reach
             limit = builder.fmul(reach, reach) if self.comparison.squared else reach
-            close.append(builder.fcmp_unordered("<=", scores[-1], limit))
+            close.append(builder.fcmp_unordered("<=", score, limit))
         lanes = builder.bitcast(functools.reduce(builder.or_, close), ir.IntType(NATIVE))
-        return scores, builder.icmp_unsigned("!=", lanes, lanes.type(0))
+        return builder.icmp_unsigned("!=", lanes, lanes.type(0))
 
     def operands(self, rows: list[Any], word: Any) -> list[tuple[Any, Any]]:
         kind = self.comparison.kind

@@ -4,21 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.abreast import (
-    FINISH,
-    PAUSE,
-    TIGHTEN,
-    Room,
-    Run,
-    Search,
-    advance,
-    begin,
-    divide,
-    group_of,
-)
+from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, TIGHTEN, Run, advance, begin
 from knn_xp.kernels.cpu.bounds import score_limits
 from knn_xp.kernels.cpu.distance import accumulate
 from knn_xp.kernels.cpu.formats import QUERY_TERMS, ROW_TERMS
+from knn_xp.kernels.cpu.groups import Room, Search, divide, group_of
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, inline, kernel, layer
 from knn_xp.kernels.cpu.keeping import RADIUS
 from knn_xp.kernels.cpu.transpose import set_abreast

@@ -6,14 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_xp.kernels.cpu.bounds import Judge, floor_of, screen_radius
-from knn_xp.kernels.cpu.candidates import (
-    Pending,
-    Scored,
-    collect,
-    narrow_radius,
-    prune,
-    settle_pending,
-)
+from knn_xp.kernels.cpu.candidates import Pending, Scored, collect, narrow_radius, prune, settle_pending
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, Format
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, inline, kernel, layer
 from knn_xp.kernels.cpu.marking import GROUP, TILE, score_panels

@@ -1,9 +1,10 @@
 """The compiled screen: build the panels and the tree, and hand blocks of queries to `scan` or `packets`."""
 
+import math
+
 import numpy as np
 
 from knn_xp.compat import slices, take_rows
-from knn_xp.kernels.cpu.abreast import room_for, words_in
 from knn_xp.kernels.cpu.bounds import Judge
 from knn_xp.kernels.cpu.candidates import capacity, empty_pending
 from knn_xp.kernels.cpu.distance import measure_of
@@ -19,6 +20,7 @@ from knn_xp.kernels.cpu.formats import (
     code_bytes,
     format_of,
 )
+from knn_xp.kernels.cpu.groups import room_for, words_in
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, NARROWER, kernel, whole_vectors
 from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, copied_bytes
 from knn_xp.kernels.cpu.packets import SCRATCH, Asked, search_packets
@@ -29,7 +31,7 @@ from knn_xp.kernels.cpu.vectors import SHORT
 from knn_xp.metrics import LANES
 from knn_xp.resources import run
 from knn_xp.search.embedding import Embedding
-from knn_xp.search.plan import NotPruning, Plan, Setting, share_work
+from knn_xp.search.plan import NotPruning, Plan, Setting, block_bytes, share_work
 from knn_xp.search.select import Neighbours
 
 # Queries that are walked together share each panel while it is in the cache.
@@ -70,7 +72,7 @@ class CodeScreen:
                 codes = encode(some, self._embedding, form, unsigned=True)
             _pack(*codes, self._panels, block.start)
 
-        run(fill, self._blocks(count, width), self._resources.threads)
+        run(fill, self._blocks(rows), self._resources.threads)
         reach = setting.metric.reach(width, setting.metric.p)
         # Box distances are sums of up to 32 terms, which the format's stretch also covers.
         self._judge = Judge(
@@ -83,14 +85,29 @@ class CodeScreen:
         code = code_bytes(plan.code, width) + 8
         return copied_bytes(rows) + (code if plan.guide is None else code + 4 * plan.guide.width + 44)
 
-    def _blocks(self, count: int, width: int) -> list[slice]:
+    def _coding_bytes(self, rows: np.ndarray) -> int:
+        """Return the memory that it takes to code a row, which a tree first gathers."""
+        width, guide = rows.shape[1], self._guide
+        projects = any(each is not None and each.axes is not None for each in (self._embedding, guide))
+        points = (
+            4 * width + 16 * (0 if self._embedding.axes is None else self._embedding.width) if projects else 0
+        )
+        return (
+            copied_bytes(rows)
+            + 4 * self._form.words
+            + points
+            + (width * rows.itemsize + 256 if guide else 32)
+        )
+
+    def _blocks(self, rows: np.ndarray) -> list[slice]:
         """Cut rows into whole panels, few enough to stay in the cache and to give every thread some."""
+        (count, width), resources = rows.shape, self._resources
         # Bits are so quick to make that small blocks would be mostly overhead.
         least, most = (1 << 21, 1 << 21) if self._form.code == BITS else (1 << 15, 1 << 18)
-        values = min(
-            most, self._resources.for_tile // 24, max(least, count * width // self._resources.threads)
-        )
-        return list(slices(count, max(1, values // (width + 8) // LANES) * LANES))
+        # The more threads wait for the interpreter between steps, the longer those must be.
+        values = min(most * math.isqrt(resources.threads), max(least, count * width // resources.threads))
+        size = min(values // (width + 8), resources.for_tile // (2 * self._coding_bytes(rows)))
+        return list(slices(count, max(1, size // LANES) * LANES))
 
     def _grow_tree(self, rows: np.ndarray, guide: Embedding) -> tuple[np.ndarray, Codes]:
         """Return the rows in leaf order, and their points in the tree's coordinates."""
@@ -101,7 +118,7 @@ class CodeScreen:
         def fill(block: slice) -> None:
             guiding.words[block], guiding.terms[block] = _points(rows[block], guide, self._form)
 
-        run(fill, self._blocks(*rows.shape), self._resources.threads)
+        run(fill, self._blocks(rows), self._resources.threads)
         slack = np.ascontiguousarray(guiding.terms[:, BELOW])
         return grow(self._tree, guiding.points, slack, self._resources.threads), guiding
 
@@ -119,14 +136,14 @@ class CodeScreen:
         points = np.ascontiguousarray(guiding.points[:, : guide.width])
         return codes, points, np.ascontiguousarray(guiding.terms[:, BELOW])
 
-    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+    def tiling(self, queries: int, k: int, like: np.ndarray) -> tuple[int, int]:
         scanned, width = self._panels.rows * (self._form.words + 5) * 0.01 * NARROWER, self._judge.rows.width
         if self._guide is not None:
             scanned = 50 * k + (scanned / 4 if self._guide.width > 8 else 500)
         work = 100 + scanned + k * (10 + width / 16) + width / 4
-        size, parts = share_work(
-            queries, k, work, 24 * width + 12 * capacity(k) + 96 * k + 512, self._resources
-        )
+        each = self._coding_bytes(like) + 48 * k + 64
+        memory = block_bytes(each, 12 * capacity(k) + 256, _WALKED_TOGETHER, self._resources)
+        size, parts = share_work(queries, k, work, memory, self._resources, width * like.itemsize)
         return (size, parts) if self._guide is None else (min(size, -(-queries // parts)), 1)
 
     def arrange(self, queries: np.ndarray) -> np.ndarray | None:
@@ -138,7 +155,7 @@ class CodeScreen:
         def place(block: slice) -> None:
             find_homes(self._tree, _points(queries[block], guide, self._form).points, homes[block])
 
-        run(place, self._blocks(*queries.shape), self._resources.threads)
+        run(place, self._blocks(queries), self._resources.threads)
         return np.sort(homes << 32 | np.arange(len(queries))) & 0xFFFFFFFF
 
     def nearest(

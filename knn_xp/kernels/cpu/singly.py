@@ -25,11 +25,15 @@ from knn_xp.metrics import LANES
 
 # Queries that share each trip of the rows from memory.
 TOGETHER = 32
+_CACHED_TILES = 1 << 20
 
 
-def singly_figures(count: int, rows: int, k: int) -> tuple[tuple[float, ...], int]:
+def singly_figures(count: int, rows: int, k: int, memory: int) -> tuple[tuple[float, ...], int]:
     """Return the figures that `nearest_singly` takes for so many queries and rows, and its words of memory."""
-    height, tile = RANKING_ROWS + 1 + min(count, TOGETHER), whole_vectors(max(1, min(rows, max(1024, 4 * k))))
+    height = RANKING_ROWS + 1 + min(count, TOGETHER)
+    # Each tile ends in a merge of k answers, so for a large k it is as long as the cache and memory allow.
+    longest = min(32 * k, min(memory // 2, _CACHED_TILES) // (8 * height))
+    tile = whole_vectors(max(1, min(rows, max(1024, 4 * k, longest))))
     return (height, tile), 2 * height * tile
 
 

@@ -76,10 +76,14 @@ class SmallSearch:
 def _goes_directly(job: tuple[Metric, int, int, int, int], rows: int, k: int) -> bool:
     metric, count, width, *sizes = job
     work = count * direct_work(metric, rows, width, max(sizes), count, min(k, rows))
-    # A screen must be chosen and built, and still has to select and verify. It seldom saves half of the rest.
+    # A screen must be chosen and built, and still has to select and verify. On short rows it seldom saves half
+    # of the rest, and on long ones it saves at least what its finest integers do.
     coding = 2 * COMPILED.setup + (rows + count) * COMPILED.encode_row(width)
-    finishing = count * (selection_work(rows, k) + k * COMPILED.verify_pair(rows, width, sizes[0]))
-    return work < min(2.5 * coding + finishing, 2 * LONGEST_SHARE)
+    finishing = count * (selection_work(rows, k) + k * COMPILED.verify_pair(rows, width, sizes[0], count * k))
+    pair = max(
+        (code.pair(width) for code in COMPILED.codes(metric, width) if code.item_size < 4), default=work
+    )
+    return work < min(finishing + min(2.5 * coding, coding + count * rows * pair), 2 * LONGEST_SHARE)
 
 
 @kernel

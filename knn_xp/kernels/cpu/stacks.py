@@ -20,6 +20,7 @@ from knn_xp.kernels.cpu.vectors import (
     address,
     filling,
     folding,
+    joined,
     larger_lanes,
     load_lanes,
     pick,
@@ -75,10 +76,7 @@ def _loader(lanes: int) -> Any:
                 load_lanes(context, builder, array, values[0], kind, builder.add(start, values[4]), count)
                 for start in cgutils.unpack_tuple(builder, values[2])
             ]
-            while len(pieces) > 1:
-                both = range(2 * pieces[0].type.count)
-                pieces = [pick(builder, both, *pieces[at : at + 2]) for at in range(0, len(pieces), 2)]
-            return pieces[0]
+            return joined(builder, pieces)
 
         return Vector(dtype.dtype, lanes * len(starts))(
             array, dtype, starts, types.int64, types.int64

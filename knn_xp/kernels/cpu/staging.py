@@ -8,23 +8,7 @@ import math
 
 import numpy as np
 
-from knn_xp.kernels.cpu.abreast import (
-    FINISH,
-    LINE,
-    PAUSE,
-    Group,
-    Room,
-    Run,
-    Search,
-    advance,
-    begin,
-    cut,
-    divide,
-    group_of,
-    line_start,
-    room_for,
-    words_in,
-)
+from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, Run, advance, begin
 from knn_xp.kernels.cpu.bounds import Judge
 from knn_xp.kernels.cpu.distance import COSINE, Measure, measure_of
 from knn_xp.kernels.cpu.formats import (
@@ -38,9 +22,21 @@ from knn_xp.kernels.cpu.formats import (
     format_of,
     term_place,
 )
+from knn_xp.kernels.cpu.groups import (
+    LINE,
+    Group,
+    Room,
+    Search,
+    divide,
+    group_of,
+    line_start,
+    room_for,
+    words_in,
+)
 from knn_xp.kernels.cpu.jit import (
     HAS_INTEGER_PRODUCTS,
     HAS_VNNI,
+    cut,
     helper,
     inline,
     layer,
@@ -49,6 +45,7 @@ from knn_xp.kernels.cpu.jit import (
 )
 from knn_xp.kernels.cpu.matrix import MOST_BYTE_COLUMNS, Matrix, eight_values, fetch_ahead, next_stack, values
 from knn_xp.kernels.cpu.ranges import largest_value, unsafe_lanes
+from knn_xp.kernels.cpu.scouting import runs_to_scout, scout
 from knn_xp.kernels.cpu.stacks import STACK, one_for_each_row, row_totals, zeros_8
 from knn_xp.kernels.cpu.vectors import (
     SHORT,
@@ -97,16 +94,19 @@ def abreast_figures(
         form = form._replace(comparison=SQUARES_UINT8)
     in_turn = rows * (words + ROW_TERMS) <= min(_ALL_AT_ONCE, memory // 16)
     tile = whole_vectors(rows if in_turn else 1 + _AT_A_TIME // (words + ROW_TERMS))
+    runs = runs_to_scout(metric, count, rows, words, k) if in_turn else 0
     room = room_for(count, rows, words, k, memory, in_turn=in_turn)
     margins = form.stretch, *metric.reach(width, metric.p), 0 if in_bytes else UNDERFLOW, _ROUNDING
-    figures = form.comparison, words, tile, *room, *margins
-    return figures, LINE + sum(_stage_sizes(tile, words, width)) + words_in(room)
+    figures = form.comparison, words, tile, runs, *room, *margins
+    return figures, LINE + sum(_stage_sizes(tile, runs, words, width)) + words_in(room)
 
 
 @shared
-def _stage_sizes(tile: int, words: int, width: int) -> tuple[int, int, int, int, int]:
-    """Return the words for rows' terms, their codes, queries' codes, a span and the centre. Vectors spill over."""
-    return tile * ROW_TERMS, tile * words + LANES, SHORT * words + LANES, 2, 2 * (width + LANES)
+def _stage_sizes(tile: int, runs: int, words: int, width: int) -> tuple[int, int, int, int, int, int]:
+    """Return the words for scouted scores, rows' terms, their codes, queries' codes, spans and the centre."""
+    # Codes are written in whole vectors, which spill over.
+    codes, asked = tile * words + LANES, SHORT * words + LANES
+    return SHORT * runs, tile * ROW_TERMS, codes, asked, 2 * runs + 2, 2 * (width + LANES)
 
 
 @layer
@@ -123,23 +123,23 @@ def nearest_abreast(
     memory: np.ndarray,
 ) -> bool:
     """Fill in the answers from a span of the rows, and tell whether all the values were plainly finite."""
-    comparison, words, tile = int(figures[0]), int(figures[1]), int(figures[2])
-    room = Room(int(figures[3]), int(figures[4]), int(figures[5]), int(figures[6]))
-    stretch, factor, offset, rooted, underflow, rounding = figures[7:]
+    comparison, words, tile, runs = int(figures[0]), int(figures[1]), int(figures[2]), int(figures[3])
+    room = Room(int(figures[4]), int(figures[5]), int(figures[6]), int(figures[7]), int(figures[8]))
+    stretch, factor, offset, rooted, underflow, rounding = figures[9:]
     form = Format(FLOAT32, comparison, measure.norm, words, 0.0, stretch)
     judge = Judge(measure, rows, memory[:0], Reach(factor, offset, rooted > 0), 1.0, stretch)
-    groups, lists, ranking = divide(memory, room)
-    search = Search(
-        form, judge, lists[:0].view(np.float32), queries, distances, indices, groups, lists, ranking
-    )
-    sizes, rest = _stage_sizes(tile, words, rows.width), memory[words_in(room) :]
-    terms, rest = cut(rest[line_start(rest) :], sizes[0])
-    codes, rest = cut(rest, sizes[1])
-    asked, rest = cut(rest, sizes[2])
-    span, rest = cut(rest, sizes[3])
+    groups, lists, ranking, deferred = divide(memory, room)
+    no_terms = lists[:0].view(np.float32)
+    search = Search(form, judge, no_terms, queries, distances, indices, groups, lists, ranking, deferred)
+    sizes, rest = _stage_sizes(tile, runs, words, rows.width), memory[words_in(room) :]
+    lowest, rest = cut(rest[line_start(rest) :], sizes[0])
+    terms, rest = cut(rest, sizes[1])
+    codes, rest = cut(rest, sizes[2])
+    asked, rest = cut(rest, sizes[3])
+    spans, rest = cut(rest, sizes[4])
     unit = measure.metric == COSINE
     centred = max(queries.item_size, rows.item_size) == 8 and not unit
-    centre = rest[: sizes[4] if centred else 0].view(np.float64)
+    centre = rest[: sizes[5] if centred else 0].view(np.float64)
     _find_centre(queries, len(radii), centre)
     terms[:] = 0
     finite, count, own = True, len(radii), lists[:SHORT]
@@ -158,10 +158,13 @@ def nearest_abreast(
             stop = min(last, start + tile)
             if not base or last - first > tile:
                 finite &= _code(form, rows, start, stop, unit, centre, codes, terms, np.bool_(False))
-            span[0], span[1] = 0, stop - start
+            spans[0], spans[1] = 0, stop - start
             run = Run(codes, terms.view(np.float32), False, start)
             for number, query in enumerate(starts):
-                advance(search, number, query, run, span, FINISH if stop == last else PAUSE)
+                listed = (
+                    scout(search, number, run, stop - start, lowest.view(np.float32), spans) if runs else 2
+                )
+                advance(search, number, query, run, spans[:listed], FINISH if stop == last else PAUSE)
     return finite
 
 

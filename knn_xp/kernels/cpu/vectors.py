@@ -52,6 +52,14 @@ def pick(builder: Any, lanes: Any, first: Any, second: Any = None) -> Any:
     return builder.shuffle_vector(first, first if second is None else second, chosen)
 
 
+def joined(builder: Any, pieces: list[Any]) -> Any:
+    """Lay vectors end to end. Their number is a power of two."""
+    while len(pieces) > 1:
+        both = range(2 * pieces[0].type.count)
+        pieces = [pick(builder, both, *pieces[at : at + 2]) for at in range(0, len(pieces), 2)]
+    return pieces[0]
+
+
 def broadcast(builder: Any, value: Any, count: int = LANES) -> Any:
     return pick(
         builder, [0] * count, builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0))
@@ -81,7 +89,18 @@ def load_lanes(
     lanes, size = _lanes_below(builder, count, kind.count), context.get_abi_sizeof(kind.element)
 
     def masked() -> Any:
-        return call(builder, f"masked.load.{_suffix(kind)}.p0", kind, start, I32(1), lanes, kind(None))
+        # A load that reaches into an unmapped page is very slow even if it is masked, so none starts past the end.
+        piece, pieces = ir.VectorType(kind.element, min(kind.count, 64 // size)), []
+        for first in range(0, kind.count, piece.count):
+            skip = builder.select(
+                builder.icmp_signed(">", count, I64(first)), I64(first // piece.count), I64(0)
+            )
+            place = builder.gep(builder.bitcast(start, piece.as_pointer()), [skip])
+            wanted = pick(builder, range(first, first + piece.count), lanes)
+            pieces.append(
+                call(builder, f"masked.load.{_suffix(piece)}.p0", piece, place, I32(1), wanted, piece(None))
+            )
+        return joined(builder, pieces)
 
     if VECTOR_BITS == 512 and kind.count < LANES:
         return masked()
@@ -251,6 +270,9 @@ def _choosing(comparison: str) -> Callable[..., Any]:
     return build
 
 
+lesser = _choosing("<")
+
+
 def _absolute(builder: Any, vector: Any) -> Any:
     if _is_float(vector):
         return call(builder, "fabs.{}", vector.type, vector)
@@ -282,7 +304,7 @@ nonzero = _lanewise(_nonzero, 1)
 rint = _lanewise(lambda builder, vector: call(builder, "rint.{}", vector.type, vector), 1)
 root = _lanewise(lambda builder, vector: call(builder, "sqrt.{}", vector.type, vector), 1)
 mirror = _lanewise(_mirror, 1)  # The first 16 lanes, then their negatives.
-minimum = _lanewise(_choosing("<"), 2)
+minimum = _lanewise(lesser, 2)
 maximum = _lanewise(_choosing(">"), 2)
 larger_size = _lanewise(larger_lanes, 2)
 
@@ -330,7 +352,7 @@ def folding(combine: Callable[..., Any], rows: int = 1) -> Any:
 
 
 add_lanes = _arithmetic("add")
-total, largest_size, least = folding(add_lanes), folding(larger_lanes), folding(_choosing("<"))
+total, largest_size, least = folding(add_lanes), folding(larger_lanes), folding(lesser)
 
 
 @intrinsic

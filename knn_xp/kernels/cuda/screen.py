@@ -61,7 +61,7 @@ class MeasuringScreen:
         # A copy is allowed for, as rows of another dtype or order need one.
         return int(rows.shape[1]) * readable_size(rows)
 
-    def tiling(self, queries: int, k: int) -> tuple[int, int]:
+    def tiling(self, queries: int, k: int, like: Array) -> tuple[int, int]:
         groups = self._groups(self._member_bits(queries, k))
         # A query may be fetched as 64-bit numbers, and then converted.
         memory = 8 * groups + 128 * k + self._coded_bytes + 16 * self._rows.shape[1] + 64
