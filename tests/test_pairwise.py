@@ -72,6 +72,14 @@ def test_every_metric_on_every_backend(xp, engine, metric, dtype):
 
 
 @pytest.mark.parametrize("metric", EXPANDED)
+def test_short_near_copies_are_measured_again_into_a_matrix_of_any_dtype(xp, metric):
+    A = np.random.default_rng(0).random((600, 8), np.float32).repeat(2, axis=0)[:600] * 200
+    A[1::4] *= np.float32(1.0001)
+    found = xp.host(measure(xp.asarray(A), xp.asarray(A.copy()), metric, engine="compiled"))
+    assert_close(found, A, A, metric)
+
+
+@pytest.mark.parametrize("metric", EXPANDED)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("width", [1, 3, 33, 513, 1100])
 def test_near_copies_at_every_scale_and_width(engine, width, dtype, metric):

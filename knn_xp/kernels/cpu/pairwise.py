@@ -182,15 +182,18 @@ def _finish(
             scores[j] = score if trusted else math.nan
         if root:
             for j in range(length):
-                distances[j] = math.sqrt(scores[j])
+                scores[j] = math.sqrt(scores[j])
         elif divisor != 1:
             for j in range(length):
-                distances[j] = scores[j] / divisor
+                scores[j] /= divisor
         else:
             for j in range(length):
-                distances[j] = ceiling if scores[j] > ceiling else scores[j]
-        if doubted and not _redo(measure, left, i, right, np.int64(0), distances, np.int64(doubted)):
+                scores[j] = ceiling if scores[j] > ceiling else scores[j]
+        # The matrix may be float32, so it is written last.
+        if doubted and not _redo(measure, left, i, right, np.int64(0), scores, np.int64(doubted)):
             return False
+        for j in range(length):
+            distances[j] = scores[j]
     return True
 
 

@@ -166,7 +166,9 @@ def store(typer: Any, array: Any, position: Any, vector: Any) -> Any:
 
 @intrinsic
 def store_first(typer: Any, array: Any, position: Any, vector: Any, count: Any) -> Any:
-    """Write the lanes below ``count``."""
+    """Write the lanes below ``count`` to an array of their dtype."""
+    if array.dtype != vector.dtype:
+        return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         kind = values[2].type
