@@ -3,10 +3,11 @@
 from typing import Any
 
 from knn_xp.compat import Array
-from knn_xp.labels import decode_labels, encode_labels, gather
+from knn_xp.labels import decode_labels, encode_labels, gather, labels_among
 from knn_xp.search.index import borrow
 from knn_xp.search.select import Neighbours
-from knn_xp.vote import Weights, check_rules, vote_weights, winners
+from knn_xp.search.small import search_small
+from knn_xp.vote import Weights, check_rules, in_pieces, vote_weights, winners
 
 
 def classify(
@@ -46,12 +47,20 @@ def classify(
         Where the queries were; text labels stay on the host.
     """
     check_rules(weights, ties)
-    index = borrow(X, queries, **options)
-    labels = encode_labels(y, len(index), index.setting.backend.work)
 
     def vote(found: Neighbours) -> tuple[Array]:
         votes = vote_weights(found.distances, weights)
         return (winners(gather(labels.codes, found.indices), votes, len(labels.classes), ties)[0],)
 
-    (codes,) = index.map_neighbours(index.check_queries(queries), k, vote)
+    metric = options.pop("metric", "euclidean")
+    if (found := search_small(X, queries, k, metric, options)) is not None:
+        labels, places = labels_among(y, len(X), found.indices)
+        (codes,) = in_pieces(vote, Neighbours(found.distances, places), weights, None)
+    else:
+        index = borrow(X, queries, metric=metric, **options)
+        _, backend, resources = index.setting
+        labels = encode_labels(y, len(index), backend.work)
+        (codes,) = index.map_neighbours(
+            index.check_queries(queries), k, lambda found: in_pieces(vote, found, weights, resources.threads)
+        )
     return decode_labels(labels.classes, codes)

@@ -16,6 +16,7 @@ _NO_CONTEXT = contextlib.nullcontext()
 _NAMESPACES: dict[type, Any] = {}
 # CUBLAS_TF32_TENSOR_OP_MATH
 _TF32_MATH = 3
+_ONE = np.float64(1).tobytes()
 
 
 class Place(NamedTuple):
@@ -229,6 +230,20 @@ def where_true(mask: Array, *vectors: Array) -> tuple[Array, ...]:
     return tuple(xp.take(vector, chosen) for vector in vectors)
 
 
+def ones_like(values: Array) -> Array:
+    """Return float64 ones, which must not be changed. On the host they take no memory."""
+    if isinstance(values, np.ndarray):
+        return np.ndarray(values.shape, np.float64, _ONE, strides=(0,) * values.ndim)
+    return namespace(values).ones_like(values)
+
+
+def is_all_ones(values: Array) -> bool:
+    """Tell whether an array came from `ones_like` on the host, so that it need not be read."""
+    return (
+        isinstance(values, np.ndarray) and not any(values.strides) and values.size > 0 and values.flat[0] == 1
+    )
+
+
 def tally(slots: Array, weights: Array, count: int) -> Array:
     """Sum each row's ``weights`` into ``count`` slots, from the first column to the last on every backend."""
     place = place_of(slots)
@@ -243,7 +258,7 @@ def tally(slots: Array, weights: Array, count: int) -> Array:
         return totals
     cells = slots + count * place.arange(rows)[:, None]
     if xp is np:
-        totals = np.bincount(cells.ravel(), weights.ravel(), rows * count)
+        totals = np.bincount(cells.ravel(), None if is_all_ones(weights) else weights.ravel(), rows * count)
         return totals.astype(np.float64, copy=False).reshape(rows, count)
     totals = xp.zeros(rows * count, dtype=xp.float64, device=place.device)
     # A device adds in no fixed order, which only equal votes can bear. Others go a column at a time.

@@ -71,6 +71,8 @@ def _typed(given: np.ndarray) -> np.ndarray:
 
 def check_present(labels: np.ndarray) -> None:
     """Refuse labels, of shape (rows,) or (rows, outputs), that stand for a missing one."""
+    if labels.dtype.kind in "biuUS":
+        return
     try:
         missing = labels != labels
     except TypeError as error:
@@ -84,11 +86,28 @@ def check_present(labels: np.ndarray) -> None:
 
 def encode_labels(y: Any, rows: int, place: Place = HOST) -> Labels:
     """Check that ``y`` has one sortable label for each of ``rows`` training rows, and number them."""
+    return _numbered(_checked(y, rows), place)
+
+
+def labels_among(y: Any, rows: int, indices: np.ndarray) -> tuple[Labels, np.ndarray]:
+    """Do `encode_labels` for at least the rows in ``indices``, and return where those are among the codes."""
+    labels = _checked(y, rows)
+    # Objects are all compared, so that labels which cannot be sorted never pass.
+    if rows < 4 * indices.size + 4096 or labels.dtype == object:
+        return _numbered(labels, HOST), indices
+    return _numbered(labels[indices.ravel()], HOST), np.arange(indices.size).reshape(indices.shape)
+
+
+def _checked(y: Any, rows: int) -> np.ndarray:
     labels = host_labels(y)
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must have one label for each of the {rows} rows, but has shape {labels.shape}.")
     labels = labels.reshape(rows)
     check_present(labels)
+    return labels
+
+
+def _numbered(labels: np.ndarray, place: Place) -> Labels:
     try:
         classes, codes = _distinct(labels)
     except TypeError as error:

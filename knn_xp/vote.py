@@ -9,13 +9,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from knn_xp.compat import Array, move, namespace, place_of, tally
+from knn_xp.compat import Array, is_all_ones, move, namespace, ones_like, place_of, slices, tally
 from knn_xp.metrics import ordered_sum
+from knn_xp.resources import run, thread_count
+from knn_xp.search.select import Neighbours
 
 Weights: TypeAlias = str | Callable[[Array], Any] | None
 
 # A sum of weighted targets below this may have lost terms to underflow.
 _LEAST_SAFE_SUM = 2.0**-960
+# The neighbours, or classes, that are counted at a time.
+_PIECE = 1 << 16
 
 
 def check_rules(weights: Weights, ties: str = "lowest") -> None:
@@ -29,6 +33,24 @@ def check_rules(weights: Weights, ties: str = "lowest") -> None:
         )
     if ties not in ("lowest", "nearest"):
         raise ValueError(f"ties must be 'lowest' or 'nearest', but is {ties!r}.")
+
+
+def in_pieces(
+    vote: Callable[[Neighbours], tuple[Array, ...]], found: Neighbours, weights: Weights, threads: int | None
+) -> tuple[Array, ...]:
+    """Return ``vote(found)``. On the host, threads take the queries in pieces that stay in the cache."""
+    queries, k = found.indices.shape
+    size = _PIECE // (k + 8) + 1
+    # A function of the distances gets as many at once as memory allows, and on the caller's thread.
+    if queries <= size or callable(weights) or not isinstance(found.indices, np.ndarray):
+        return vote(found)
+    results: dict[int, tuple[Array, ...]] = {}
+
+    def count(piece: slice) -> None:
+        results[piece.start] = vote(Neighbours(found.distances[piece], found.indices[piece]))
+
+    run(count, slices(queries, size), thread_count(threads))
+    return tuple(map(np.concatenate, zip(*(results[start] for start in sorted(results)), strict=True)))
 
 
 def vote_weights(distances: Array, weights: Weights, scales: Array | None = None) -> Array:
@@ -54,7 +76,7 @@ def vote_weights(distances: Array, weights: Weights, scales: Array | None = None
         elif weights == "distance":
             votes = xp.ones_like(distances) / distances
         elif scales is None:
-            return xp.ones_like(distances)
+            return ones_like(distances)
         else:
             votes = xp.ones_like(distances)
         if scales is not None:
@@ -74,7 +96,9 @@ def vote_weights(distances: Array, weights: Weights, scales: Array | None = None
 
 def probabilities(codes: Array, votes: Array, classes: int) -> Array:
     """Return each class's share of the votes, of shape (queries, classes)."""
-    return tally(codes, votes, classes) / ordered_sum(votes)[:, None]
+    return tally(codes, votes, classes) / (
+        votes.shape[1] if is_all_ones(votes) else ordered_sum(votes)[:, None]
+    )
 
 
 def winners(codes: Array, votes: Array, classes: int, ties: str = "lowest") -> tuple[Array, Array]:
@@ -110,7 +134,10 @@ def weighted_mean(targets: Array, votes: Array) -> Array:
     if targets.ndim == 3:
         targets, votes = xp.permute_dims(targets, (0, 2, 1)), votes[:, None, :]
     with np.errstate(over="ignore", invalid="ignore"):
-        sums, totals = ordered_sum(targets * votes), ordered_sum(votes)
+        if is_all_ones(votes):
+            sums, totals = ordered_sum(targets), np.full(votes.shape[:-1], float(votes.shape[-1]))
+        else:
+            sums, totals = ordered_sum(targets * votes), ordered_sum(votes)
         means = sums / totals
     # Shares of the vote keep every product in range, but would round even the mean of whole numbers.
     unsafe = ~xp.isfinite(means) | ((xp.abs(sums) < _LEAST_SAFE_SUM) & (totals < 1))

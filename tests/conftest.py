@@ -15,6 +15,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import knn_xp as kx
+from tests.samples import always_planned
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -91,7 +92,7 @@ class Searcher:
 
     def index(self, X, **options):
         """Return an index that expects enough queries to repay any preparation, however few its rows."""
-        return kx.Index(self.put(X), engine=self.engine, expected_queries=10**7, **options)
+        return always_planned(kx.Index(self.put(X), engine=self.engine, expected_queries=10**7, **options))
 
     def search(self, index, queries, k):
         return self.fetch(index.search(self.put(queries), k))

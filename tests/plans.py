@@ -38,6 +38,9 @@ class RandomPlanner:
     def expect(self, queries):
         pass
 
+    def without_plan(self, queries, k):
+        return None
+
     def plan_for(self, queries, k, examples=None):
         return self.latest
 

@@ -59,3 +59,9 @@ def expected(name, k, metric="euclidean", p=None):
 
 def takes_a_shortcut(index):
     return "screen" in index.plan or "tree" in index.plan
+
+
+def always_planned(index):
+    """Keep an index from skipping its plan for tiny searches, so that those reach its screens too."""
+    index._planner._may_skip = False
+    return index

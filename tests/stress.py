@@ -21,6 +21,7 @@ from tests.conftest import Backend, Searcher
 from tests.gpu import standin
 from tests.hostile import DTYPES, hostile, pick
 from tests.plans import force_plan, watch
+from tests.samples import always_planned
 
 METRICS = ["euclidean"] * 6 + ["sqeuclidean", "manhattan", "chebyshev", "cosine"] * 2 + ["hamming"] * 2
 METRICS += ["minkowski"]
@@ -91,6 +92,8 @@ def run_case(seed, number, notes, backends):
         force_plan(rng, index, knn.engine)
     else:
         index._planner.expect(pick(rng, [1, 10**3, 10**7, 10**7]))
+        if number % 4:
+            always_planned(index)
     tiling = (
         (_between(rng, 1 + len(expected) // 4, 600), pick(rng, [1, 2, 3])) if rng.random() < 0.2 else None
     )

@@ -226,3 +226,32 @@ def test_a_rare_text_label_among_many_rows_is_kept():
         "usual",
         "very rare",
     ]
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("ties", ["lowest", "nearest"])
+def test_votes_that_threads_count_in_pieces(weights, ties):
+    rng = np.random.default_rng(0)
+    X, y, queries = (
+        rng.integers(40, size=(300, 2)),
+        rng.integers(7, size=300),
+        rng.integers(40, size=(5_000, 2)),
+    )
+    wanted = oracle.classify(X, y, queries[::37], 24, weights, ties)
+    for options in {}, {"n_jobs": 3}:
+        found = kx.classify(X, y, queries, 24, weights=weights, ties=ties, engine="compiled", **options)
+        np.testing.assert_array_equal(found[::37], wanted)
+    model = kx.KNeighborsClassifier(24, weights=weights, ties=ties, n_jobs=3).fit(X, y)
+    np.testing.assert_array_equal(model.predict(queries), found)
+
+
+@pytest.mark.parametrize("kind", [np.int16, np.float32, str, object])
+def test_few_queries_among_many_labels(kind):
+    rng = np.random.default_rng(0)
+    X, y, queries = rng.random((9_000, 3)), rng.integers(-40, 40, 9_000).astype(kind), rng.random((20, 3))
+    kx.kneighbors(X, queries, engine="compiled")
+    found = kx.classify(X, y, queries, 4)
+    assert found.dtype == y.dtype
+    np.testing.assert_array_equal(found, oracle.classify(X, y, queries, 4))
+    with pytest.raises(ValueError, match="no label"):
+        kx.classify(X, np.append(np.ones(8_999), np.nan), queries, 4)

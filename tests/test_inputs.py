@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import knn_xp as kx
 from tests import oracle
-from tests.samples import NAMES, expected, sample
+from tests.samples import NAMES, always_planned, expected, sample
 
 
 def test_stacks_of_images_are_searched_as_rows(knn):
@@ -52,7 +52,9 @@ def test_input_is_never_modified_on_any_backend(knn, metric):
     originals = *(values[:500].astype(np.float64) for values in sample("gaussian")), np.arange(500) % 3
     X, queries, y = given = [knn.put(values.copy()) for values in originals]
     kx.classify(X, y, queries, metric=metric, engine=knn.engine, weights="distance")
-    kx.Index(X, metric=metric, engine=knn.engine, copy=False, expected_queries=10**7).search(queries)
+    always_planned(kx.Index(X, metric=metric, engine=knn.engine, copy=False, expected_queries=10**7)).search(
+        queries
+    )
     for values, original in zip(given, originals, strict=True):
         assert_array_equal(knn.xp.host(values), original)
 

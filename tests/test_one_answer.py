@@ -7,7 +7,7 @@ import pytest
 
 import knn_xp as kx
 from tests import oracle
-from tests.samples import NAMES, sample
+from tests.samples import NAMES, always_planned, sample
 
 K = 6
 
@@ -105,7 +105,7 @@ def test_layout(engine, name, arrange, tmp_path):
     X, queries = (arrange(values, tmp_path) for values in sample(name))
     oracle.assert_identical(kx.kneighbors(X, queries, K, engine=engine), baseline(name))
     for copy in (False, True):
-        index = kx.Index(X, engine=engine, expected_queries=10**7, copy=copy)
+        index = always_planned(kx.Index(X, engine=engine, expected_queries=10**7, copy=copy))
         oracle.assert_identical(index.search(queries, K), baseline(name))
 
 

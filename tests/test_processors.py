@@ -9,13 +9,14 @@ CODE = """
     import knn_xp as kx
     from knn_xp.kernels.cpu.jit import VECTOR_BITS
     from tests import oracle
-    from tests.samples import NAMES, expected, sample
+    from tests.samples import NAMES, always_planned, expected, sample
 
     jobs = [(name, "euclidean") for name in NAMES]
     jobs += [("pixels", "manhattan"), ("pixels", "chebyshev"), ("lattice", "hamming"), ("gaussian", "cosine")]
     for name, metric in jobs:
         X, queries = sample(name)
-        found = kx.Index(X, metric=metric, engine="compiled", expected_queries=10**7).search(queries, 7)
+        index = always_planned(kx.Index(X, metric=metric, engine="compiled", expected_queries=10**7))
+        found = index.search(queries, 7)
         oracle.assert_matches(found, expected(name, 7, metric), metric)
         oracle.assert_identical(found, kx.kneighbors(X, queries, 7, metric=metric, engine="portable"))
         for few in (queries[:3], queries):

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import knn_xp as kx
 from tests import oracle
+from tests.samples import always_planned
 
 METRICS = st.sampled_from(["euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "hamming"])
 OPTIONS = st.fixed_dictionaries(
@@ -109,5 +110,7 @@ def test_any_float32_values_give_a_prefix_of_the_full_ranking(engine, values, me
     every = np.take_along_axis(oracle.distances(X, queries, metric), ranking.indices, axis=1)
     assert_allclose(ranking.distances, every, rtol=1e-14, atol=1e-14 * (metric == "cosine"))
     assert_array_equal(np.lexsort((ranking.indices, ranking.distances)), [range(len(X))] * 3)
-    found = kx.Index(X, metric=metric, engine=engine, expected_queries=10**7).search(queries, k)
+    found = always_planned(kx.Index(X, metric=metric, engine=engine, expected_queries=10**7)).search(
+        queries, k
+    )
     oracle.assert_identical(found, [values[:, :k] for values in ranking])

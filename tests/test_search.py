@@ -14,7 +14,7 @@ from knn_xp.kernels.cpu import direct
 from knn_xp.kernels.cpu.costs import Way
 from knn_xp.kernels.cpu.scouting import runs_to_scout
 from tests import oracle
-from tests.samples import NAMES, expected, sample, takes_a_shortcut
+from tests.samples import NAMES, always_planned, expected, sample, takes_a_shortcut
 
 METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming"]
 
@@ -65,6 +65,40 @@ def test_the_samples_reach_the_shortcuts_they_are_meant_for(numpy_knn, engine, n
     index.search(queries, 7)
     assert index.plan.startswith(f"numpy, {engine} engine")
     assert words in index.plan
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32])
+def test_a_tiny_search_of_a_prepared_index_skips_the_screen(metric, dtype):
+    X, queries, p = (
+        whole_numbers(900, 40, dtype, 9),
+        whole_numbers(3, 40, dtype, 9),
+        3 if metric == "minkowski" else None,
+    )
+    index = kx.Index(X, metric=metric, p=p, engine="compiled", expected_queries=10**7)
+    answer, plan = oracle.kneighbors(X, queries, 4, metric, p), index.plan
+    oracle.assert_matches(index.search(queries, 4), answer, metric)
+    oracle.assert_matches(index.search(queries[1], 4), [values[1] for values in answer], metric)
+    assert "directly" in index.plan or metric in ("hamming", "minkowski")
+    with pytest.raises(ValueError, match="queries contains NaN"):
+        index.search(queries * np.nan, 4)
+    index.search(X, 4)
+    assert index.plan == plan
+
+
+def test_an_unusual_k_goes_round_a_projection_until_it_has_become_usual():
+    X, queries = sample("low rank")
+    index = always_planned(kx.Index(X, engine="compiled", expected_queries=10**7))
+    projection = index._planner.latest
+    assert "principal axes" in index.plan
+    oracle.assert_matches(index.search(queries, 2_000), expected("low rank", 2_000))
+    assert "directly" in index.plan
+    index.search(queries, 5)
+    assert index._planner.latest is projection
+    for _ in range(256 // len(queries) + 1):
+        index.search(queries, 2_000)
+    index.search(queries, 1_000)
+    assert index._planner._plan is not projection
 
 
 def test_a_tiny_job_is_not_prepared_for(engine):

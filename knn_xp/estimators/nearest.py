@@ -16,7 +16,7 @@ from knn_xp.inputs import check_k
 from knn_xp.search.index import Queries
 from knn_xp.search.radius import Within
 from knn_xp.search.select import Neighbours, renumber, without_self
-from knn_xp.vote import check_rules
+from knn_xp.vote import check_rules, in_pieces
 
 
 # scikit-learn's own functions recognise a neighbour search by its mixin, whose methods are all replaced here.
@@ -100,6 +100,10 @@ class VotingByCount(ByCount, Supervised):
             # Bagging leaves rows out by giving them no weight. They must not crowd out those that have some.
             searcher = self._training.among(searcher, voters, self._search_options())
         outputs = self._targets.outputs(searcher.work)
+
+        def vote(found: Neighbours) -> tuple[Array, ...]:
+            return cast_votes(outputs, found, self.weights, count)
+
         return self._map_neighbours(
-            searcher, queries, None, lambda found: cast_votes(outputs, found, self.weights, count)
+            searcher, queries, None, lambda found: in_pieces(vote, found, self.weights, searcher.threads)
         )

@@ -17,11 +17,12 @@ from knn_xp.search.index import Index, Queries
 
 @dataclass(frozen=True)
 class Searcher:
-    """An index of scaled rows, where it works, and the bytes that a batch of its answers may take."""
+    """An index of scaled rows, where it works, and the bytes and threads that a batch of its answers may take."""
 
     index: Index | MatrixIndex
     work: Place
     batch_bytes: int
+    threads: int
     # The training row number of each of the index's rows, if it has only some.
     numbers: Array | None
 
@@ -120,4 +121,5 @@ class TrainingRows:
             kind = TreeIndex if suits_a_tree(self.metric, math.prod(self.item_shape)) else MatrixIndex
             index = kind(rows, self.metric, options["n_jobs"], options["memory_limit"], numbers)
             work, resources = HOST, index.resources
-        return Searcher(index, work, resources.for_batch, None if numbers is None else move(numbers, work))
+        held = None if numbers is None else move(numbers, work)
+        return Searcher(index, work, resources.for_batch, resources.threads, held)

@@ -27,7 +27,7 @@ from knn_xp.uploads import fetch
 
 # Multiply-adds below which a search is over before BLAS could be limited.
 _SMALL_JOB = 1 << 26
-_COPIED_AT_ONCE = 1 << 20
+_COPIED_AT_ONCE = 1 << 19
 
 
 class Queries(NamedTuple):
@@ -159,6 +159,10 @@ class Index:
         Neighbours
             ``distances`` and ``indices``, each of shape (queries, k), where the queries were.
         """
+        if type(queries) is np.ndarray and type(k) is int:
+            lone = queries.ndim == 1
+            if found := self._planner.without_plan(queries[None] if lone else queries, k):
+                return Neighbours(found[0][0], found[1][0]) if lone else found
         checked = self.check_queries(queries)
         backend, own = self._setting.backend, checked.are_training_rows
         if checked.place != backend.work or (own and backend.on_gpu):
@@ -238,6 +242,9 @@ class Index:
 
     def _nearest(self, request: Request) -> Neighbours:
         count, backend = request.queries.shape[0], self._setting.backend
+        plain = request.radius == math.inf and request.first_own is None
+        if plain and (found := self._planner.without_plan(request.queries, request.k)):
+            return found
         with self._searching():
             if backend.on_gpu:
                 found = search_on_gpu(self._training, self._planner, request)
@@ -284,12 +291,22 @@ def _private_copy(given: Array, place: Place, setting: Setting) -> Array:
     xp = namespace(rows)
     if math.prod(rows.shape) > 1 << 16 and (narrow := narrowed(rows, setting.resources)) is not rows:
         return narrow
-    check_finite(rows, "X", setting.resources.threads)
-    if xp is not np:
-        return xp.asarray(rows, copy=True)
+    if xp is not np or rows.size <= _COPIED_AT_ONCE or rows.itemsize > 8:
+        check_finite(rows, "X")
+        return (
+            np.array(rows, rows.dtype.newbyteorder("="), order="C")
+            if xp is np
+            else xp.asarray(rows, copy=True)
+        )
     copy = np.empty(rows.shape, rows.dtype.newbyteorder("="))
-    blocks = slices(len(rows), _COPIED_AT_ONCE // rows.shape[1])
-    run(lambda block: np.copyto(copy[block], rows[block]), blocks, setting.resources.threads)
+
+    def fill(block: slice) -> None:
+        copy[block] = rows[block]
+        # The copy is checked while it is in the cache.
+        if copy.dtype.kind == "f" and not np.isfinite(copy[block]).all():
+            check_finite(rows, "X")
+
+    run(fill, slices(len(rows), _COPIED_AT_ONCE // rows.shape[1]), setting.resources.threads)
     return copy
 
 

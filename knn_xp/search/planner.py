@@ -1,16 +1,21 @@
 """Choose the plan that should be fastest, from the job's size and a survey of the rows."""
 
 import contextlib
+import functools
 import math
 from dataclasses import replace
 
-from knn_xp.compat import Array, item_size
+import numpy as np
+
+from knn_xp.compat import HOST, Array, item_size
 from knn_xp.resources import single_threaded_blas
 from knn_xp.search.embedding import MOST_COLUMNS
 from knn_xp.search.engines import PORTABLE, Engine, choose_engine
 from knn_xp.search.options import Job, Options
 from knn_xp.search.plan import Plan
 from knn_xp.search.prepare import Training
+from knn_xp.search.select import Neighbours
+from knn_xp.search.small import search_tiny
 
 _CACHED_BYTES = 8 << 20
 
@@ -20,9 +25,19 @@ class Planner:
 
     def __init__(self, training: Training, engine: str, expected_queries: int) -> None:
         self._training, self.engine_name, self._expected = training, engine, expected_queries
-        self._seen = 0
+        self._seen = self._unusual = 0
         self._made_for: tuple[Engine, int, int] = (PORTABLE, 0, 0)
+        self._plan: Plan | None = None
+        self._may_skip = engine != "portable" and training.setting.backend.product is HOST
         self.latest: Plan | None = None
+
+    def without_plan(self, queries: np.ndarray, k: int) -> Neighbours | None:
+        """Answer unchecked queries at once, if there is too little to do for any plan to pay."""
+        rows, setting = self._training.rows, self._training.setting
+        found = search_tiny(rows, queries, k, setting) if self._may_skip else None
+        if found is not None:
+            self.latest = _direct_plan()
+        return found
 
     def expect(self, queries: int) -> None:
         """Note that this many queries are about to arrive, perhaps in several batches."""
@@ -30,7 +45,7 @@ class Planner:
 
     def plan_for(self, queries: int, k: int, examples: Array | None = None) -> Plan:
         """Return the plan for a search that is about to run, or with no queries for searches to come."""
-        training, plan = self._training, self.latest
+        training, plan = self._training, self._plan
         self._seen += queries
         total = max(self._expected, self._seen, 1)
         if plan is not None and training.most_rows(plan) < training.rows.shape[0]:
@@ -40,14 +55,37 @@ class Planner:
         # Once kernels are loaded there is no reason to go back.
         engine = choose_engine(self.engine_name, training, total) if old_engine is PORTABLE else old_engine
         # A few queries with an unusual k cannot repay a new plan, nor should they spoil it for the rest.
-        other_k = not (old_k - 64) / 16 <= k <= 8 * old_k and 8 * queries >= min(total, 2048)
+        unusual = not (old_k - 64) / 16 <= k <= 8 * old_k
+        self._unusual = (self._unusual + queries) * unusual
+        other_k = unusual and 8 * self._unusual >= min(total, 2048)
         outgrown = engine is not old_engine or not old_total / 4 <= total <= 4 * old_total or other_k
         if plan is None or outgrown or plan.chunk_rows:
             k = k if queries else 16
             plan = choose_plan(training, engine, Job(total, queries or 4, k, examples))
             training.forget()
-            self.latest, self._made_for = plan, (engine, total, k)
+            self._plan, self._made_for = plan, (engine, total, k)
+        elif queries and k > old_k and self._projection_fails(plan, queries, k):
+            plan = _direct_plan()
+        self.latest = plan
         return plan
+
+    def _projection_fails(self, plan: Plan, queries: int, k: int) -> bool:
+        """Tell whether a projection, which verifies several times k rows, would lose to the direct kernel."""
+        training, engine = self._training, self._made_for[0]
+        projects = plan.embedding is not None and plan.embedding.axes is not None
+        in_kernels = engine is not PORTABLE and training.setting.backend.product is HOST
+        if not (projects and in_kernels) or plan.distinct or training.borrowed:
+            return False
+        (rows, width), stored = training.rows.shape, item_size(training.rows)
+        direct = engine.direct_work(training.setting.metric, rows, width, stored, queries, k)
+        return direct < 4 * k * engine.verify_pair(rows, width, stored)
+
+
+@functools.cache
+def _direct_plan() -> Plan:
+    from knn_xp.kernels.cpu.direct import DirectKernel
+
+    return Plan(DirectKernel)
 
 
 def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:

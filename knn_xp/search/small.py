@@ -1,4 +1,4 @@
-"""A short cut for plain NumPy searches that take less time than building an index for them would."""
+"""A short cut for plain NumPy searches that take less time than building an index, or calling on one, would."""
 
 import functools
 from typing import TYPE_CHECKING, Any
@@ -7,10 +7,14 @@ import numpy as np
 
 from knn_xp.metrics import get_metric
 from knn_xp.search.engines import kernels_loaded
+from knn_xp.search.plan import Setting
 from knn_xp.search.select import Neighbours
 
 if TYPE_CHECKING:
     from knn_xp.kernels.cpu.small import SmallSearch
+
+# The bytes for each of the kernel's scratch, a copy of either array, the sets of equal rows, and interim answers.
+SMALL_MEMORY = 1 << 25
 
 
 def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, Any]) -> Neighbours | None:
@@ -24,6 +28,15 @@ def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, A
         return None
     search = _search_for(metric, X.shape, asked.shape, (X.dtype, asked.dtype), k, queries is None)
     return None if search is None else search(X, asked)
+
+
+def search_tiny(rows: np.ndarray, queries: np.ndarray, k: int, setting: Setting) -> Neighbours | None:
+    """Do `search_small` for the rows of an index, if no screen could be quicker however well prepared."""
+    metric, _, resources = setting
+    if not kernels_loaded() or metric.name == "minkowski" or resources.memory < 5 * SMALL_MEMORY:
+        return None
+    search = _search_for(metric.name, rows.shape, queries.shape, (rows.dtype, queries.dtype), k, False)
+    return search(rows, queries, resources.threads) if search and search.beats_any_screen else None
 
 
 @functools.lru_cache(256)

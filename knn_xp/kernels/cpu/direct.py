@@ -47,7 +47,8 @@ class DirectKernel:
         work = direct_work(self._metric, rows, width, self._rows.itemsize, queries, k)
         memory = block_bytes(copied_bytes(like) + 48 * k, 8192 + 32 * k, min(queries, TOGETHER), resources)
         # Threads that share one call each have a tile.
-        if queries * max(memory / resources.for_tile, work / LONGEST_SHARE) < resources.threads:
+        fits = queries * memory < resources.for_tile * resources.threads
+        if fits and queries * work < LONGEST_SHARE * resources.threads:
             return queries, 1
         return share_work(queries, k, work, memory, resources)
 

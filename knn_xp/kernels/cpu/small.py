@@ -6,16 +6,17 @@ import numpy as np
 
 from knn_xp.kernels.cpu.copies import EqualRows, distinct_rows, sampling_step
 from knn_xp.kernels.cpu.costs import direct_work, selection_work
-from knn_xp.kernels.cpu.crew import LONGEST_SHARE, usual_threads
+from knn_xp.kernels.cpu.crew import LONGEST_SHARE, threads_for, usual_threads
 from knn_xp.kernels.cpu.direct import follow, route_for
 from knn_xp.kernels.cpu.engine import COMPILED
 from knn_xp.kernels.cpu.jit import kernel
 from knn_xp.kernels.cpu.matrix import as_held, copied_bytes, held_dtype
 from knn_xp.metrics import Metric
 from knn_xp.search.select import Neighbours
+from knn_xp.search.small import SMALL_MEMORY
 
-# The bytes for each of the kernel's scratch, a copy of either array, the sets of equal rows, and interim answers.
-_MEMORY = 1 << 25
+# The nanoseconds of work that two threads get done while a prepared screen is still being called.
+_CALLING_A_SCREEN = 7e4
 
 
 class SmallSearch:
@@ -33,23 +34,28 @@ class SmallSearch:
         (rows, width), (row_size, query_size) = shape, (held_dtype(dtype).itemsize for dtype in dtypes)
         self._job, self._k, self._wanted = (metric, count, width, row_size, query_size), k, k + own
         work = count * direct_work(metric, rows, width, max(row_size, query_size), count, k + own)
-        self._step = sampling_step(rows, width, work, _MEMORY) if 48 * rows <= _MEMORY else 0
+        self._step = sampling_step(rows, width, work, SMALL_MEMORY) if 48 * rows <= SMALL_MEMORY else 0
         self._work, self._as_it_is = work, _goes_directly(self._job, rows, k + own)
-        self._may_copy = max(rows * row_size, count * query_size) * width <= _MEMORY
+        self._may_copy = max(rows * row_size, count * query_size) * width <= SMALL_MEMORY
+        self.beats_any_screen = work < _CALLING_A_SCREEN + _least_work(self._job, rows, k + own)
         # A Hamming distance does not show that a value was NaN.
-        self.may_fit = metric.name != "hamming" and 16 * count * (k + own) <= _MEMORY
+        self.may_fit = metric.name != "hamming" and 16 * count * (k + own) <= SMALL_MEMORY
 
-    def __call__(self, X: np.ndarray, queries: np.ndarray) -> Neighbours | None:
-        """Return the answers, if the job is small and all its values are plainly finite."""
+    def __call__(self, X: np.ndarray, queries: np.ndarray, most_threads: int = 0) -> Neighbours | None:
+        """Return the answers, if the job is small and all its values are plainly finite.
+
+        Without ``most_threads``, the environment says how many may be used.
+        """
         if not self._may_copy and (copied_bytes(X) or copied_bytes(queries)):
             return None
         distinct = self._step and self._thinned(X)
         if not (distinct or self._as_it_is):
             return None
         queries, X = as_held(queries), as_held(X.take(distinct.firsts, axis=0) if distinct else X)
-        rows, wanted, threads = len(X), self._wanted, usual_threads(self._work)
+        rows, wanted = len(X), self._wanted
+        threads = threads_for(self._work, most_threads) if most_threads else usual_threads(self._work)
         best, finite = follow(
-            route_for(self._job, 0, rows, min(wanted, rows), threads, _MEMORY // threads), queries, X
+            route_for(self._job, 0, rows, min(wanted, rows), threads, SMALL_MEMORY // threads), queries, X
         )
         if not finite:
             return None
@@ -68,22 +74,29 @@ class SmallSearch:
             return None
         distinct = EqualRows(X)
         rows = len(distinct.firsts)
-        fits = rows * X.shape[1] * 8 <= _MEMORY and _goes_directly(self._job, rows, self._wanted)
+        fits = rows * X.shape[1] * 8 <= SMALL_MEMORY and _goes_directly(self._job, rows, self._wanted)
         return distinct if fits else None
+
+
+def _least_work(job: tuple[Metric, int, int, int, int], rows: int, k: int) -> float:
+    """Return what even the best screen takes to select and verify."""
+    _, count, width, row_size, _ = job
+    return count * (selection_work(rows, k) + k * COMPILED.verify_pair(0, width, row_size))
 
 
 @functools.lru_cache(256)
 def _goes_directly(job: tuple[Metric, int, int, int, int], rows: int, k: int) -> bool:
     metric, count, width, *sizes = job
     work = count * direct_work(metric, rows, width, max(sizes), count, min(k, rows))
-    # A screen must be chosen and built, and still has to select and verify. On short rows it seldom saves half
-    # of the rest, and on long ones it saves at least what its finest integers do.
+    # A screen must be chosen and built. On short rows it seldom saves half of the rest,
+    # and on long ones it saves at least what its finest integers do.
     coding = 2 * COMPILED.setup + (rows + count) * COMPILED.encode_row(width)
-    finishing = count * (selection_work(rows, k) + k * COMPILED.verify_pair(rows, width, sizes[0], count * k))
     pair = max(
         (code.pair(width) for code in COMPILED.codes(metric, width) if code.item_size < 4), default=work
     )
-    return work < min(finishing + min(2.5 * coding, coding + count * rows * pair), 2 * LONGEST_SHARE)
+    return work < min(
+        _least_work(job, rows, k) + min(2.5 * coding, coding + count * rows * pair), 2 * LONGEST_SHARE
+    )
 
 
 @kernel
