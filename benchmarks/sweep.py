@@ -1,6 +1,7 @@
 """Race the peers on random workloads, then see what ten times the rows or the queries costs."""
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,13 +48,16 @@ def main() -> None:
     parser.add_argument(
         "--large", action="store_true", help="draw only large jobs, and skip the growth check"
     )
+    parser.add_argument("--metric", default="euclidean", choices=["euclidean", "cosine", "manhattan"])
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contestant (default 3)")
     arguments = parser.parse_args()
 
     cells = {}
     for number in arguments.cell or range(arguments.cells):
         name, workload = random_cell(arguments.seed, number, arguments.large * LARGE_WORK)
-        cells[name] = race(workload, arguments.repeats, effort=_ORACLE_EFFORT)
+        cells[name] = race(
+            replace(workload, metric=arguments.metric), arguments.repeats, effort=_ORACLE_EFFORT
+        )
         _show(name, cells[name])
     if cells:
         print(f"\n{sweep_summary(cells)}\n")
@@ -62,8 +66,9 @@ def main() -> None:
         )
     runs = list(cells.values())
     if cells and not arguments.cell:
-        results.save(f"sweep-seed-{arguments.seed}" + "-large" * arguments.large, cells)
-    if not (arguments.cell or arguments.large):
+        kind = "-large" * arguments.large + f"-{arguments.metric}" * (arguments.metric != "euclidean")
+        results.save(f"sweep-seed-{arguments.seed}{kind}", cells)
+    if not (arguments.cell or arguments.large) and arguments.metric == "euclidean":
         growth = _growth(arguments.seed, arguments.repeats)
         results.save("growth", growth)
         print(growth_table(growth))

@@ -238,7 +238,7 @@ def ones_like(values: Array) -> Array:
 
 
 def is_all_ones(values: Array) -> bool:
-    """Tell whether an array came from `ones_like` on the host, so that it need not be read."""
+    """Tell whether an array is a single 1 broadcast, as `ones_like` gives on the host."""
     return (
         isinstance(values, np.ndarray) and not any(values.strides) and values.size > 0 and values.flat[0] == 1
     )

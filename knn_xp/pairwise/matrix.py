@@ -35,10 +35,10 @@ class _Way(NamedTuple):
 
 
 _LIBRARY_PRODUCTS = _Way(4e4, Cost(10, 0.8), Cost(2, 0.03))
-_KERNEL_PRODUCTS = _Way(5e4, Cost(10, 0.3), Cost(0.8, 0.008))
-_KERNEL_DIFFERENCES = _Way(1.5e4, Cost(10, 0.3), Cost(0.6, 0.014))
+_KERNEL_PRODUCTS = _Way(5e4, Cost(10, 0.3), Cost(0.5, 0.008))
+_KERNEL_DIFFERENCES = _Way(1.5e4, Cost(10, 0.3), Cost(0.4, 0.014))
 _KERNEL_DIRECT, _KERNEL_QUICK, _KERNEL_COSINE = (
-    _Way(0, Cost(10, 0), pair) for pair in (Cost(1.5, 0.08), Cost(1, 0.03), Cost(10, 0.16))
+    _Way(0, Cost(10, 0), pair) for pair in (Cost(1.5, 0.08), Cost(1, 0.03), Cost(5, 0.11))
 )
 # What checking, planning and starting threads add to a job that is not done in one call of a kernel.
 _OUTSIDE_A_KERNEL = 1e5

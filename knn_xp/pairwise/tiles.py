@@ -30,7 +30,9 @@ class Block(NamedTuple):
 
 
 class Filler(Protocol):
-    """A way to measure tiles."""
+    """A way to measure tiles, which either ``holds_a_tile`` in temporaries or writes straight to the matrix."""
+
+    holds_a_tile: bool
 
     def prepare(self, span: slice, rows: Array) -> Block: ...
 
@@ -40,6 +42,8 @@ class Filler(Protocol):
 
 class DirectFiller:
     """The deciding distance of every pair."""
+
+    holds_a_tile = True
 
     def __init__(self, setting: Setting, width: int) -> None:
         self._metric = setting.metric

@@ -11,6 +11,8 @@ from knn_xp.search.plan import Setting
 # On the host a tile, and the rows that it comes from, should stay in cache.
 _CACHED_CELLS = 1 << 16
 _CACHED_VALUES = 1 << 17
+# A tile that takes no memory is long enough to hide the interpreter.
+_WRITTEN_CELLS = 1 << 19
 # Temporaries for each cell of a tile when all are in doubt, and for each value of a row being prepared.
 _CELL_BYTES = 64
 _VALUE_BYTES = 48
@@ -42,7 +44,13 @@ def walk(
     keep_left = height < length
     kept, passing = (left, right) if keep_left else (right, left)
     strip_rows, band_rows = _tile_shape(
-        passing.shape[0], kept.shape[0], kept.shape[1], setting, threads, square=mirror
+        passing.shape[0],
+        kept.shape[0],
+        kept.shape[1],
+        setting,
+        threads,
+        square=mirror,
+        held=filler.holds_a_tile,
     )
     bands_at_once = max(1, setting.resources.for_rows // (band_rows * (24 * kept.shape[1] + 32) + 2048))
     bands: dict[int, Block] = {}
@@ -70,12 +78,14 @@ def walk(
 
 
 def _tile_shape(
-    passing: int, kept: int, width: int, setting: Setting, threads: int, *, square: bool
+    passing: int, kept: int, width: int, setting: Setting, threads: int, *, square: bool, held: bool
 ) -> tuple[int, int]:
     """Return the rows in a strip and in a band."""
     cells, rows = max(1, setting.resources.for_tile // _CELL_BYTES), most_rows(setting, width)
     if setting.backend.work is HOST:
         cells, rows = min(cells, _CACHED_CELLS), min(rows, max(_CACHED_VALUES // width, 4 * LANES))
+    if not (held or square):
+        cells = _WRITTEN_CELLS
     if square:
         side = _share(kept, min(rows, math.isqrt(cells)), 2 * threads - 1)
         return side, side

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba import float64, int64
@@ -11,8 +12,20 @@ from knn_xp.kernels.cpu import panels
 from knn_xp.kernels.cpu.crew import board_with, claim, dismiss, invite, usual_threads
 from knn_xp.kernels.cpu.distance import Measure, measure_of, measure_rows
 from knn_xp.kernels.cpu.estimates import can_estimate, estimate
-from knn_xp.kernels.cpu.jit import BYTES, HAS_INTEGER_PRODUCTS, entry_of, helper, kernel
+from knn_xp.kernels.cpu.jit import BYTES, HAS_INTEGER_PRODUCTS, entry_of, helper, inline, kernel
 from knn_xp.kernels.cpu.matrix import Matrix, as_held, as_matrix, cached_rows
+from knn_xp.kernels.cpu.vectors import (
+    cast,
+    count_bits,
+    lanes_above,
+    load,
+    minimum,
+    root,
+    splat,
+    store,
+    store_first,
+    where_less,
+)
 from knn_xp.metrics import LANES, Metric
 from knn_xp.pairwise.formula import Formula
 from knn_xp.pairwise.tiles import Block, put_tile
@@ -28,6 +41,8 @@ _UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 class DirectKernelFiller:
     """Every pair on its own: its deciding distance or, if it ``may_round``, a close estimate."""
+
+    holds_a_tile = True
 
     def __init__(self, metric: Metric, *, may_round: bool) -> None:
         self._figures = np.array([*measure_of(metric), may_round], np.int64)
@@ -65,6 +80,8 @@ class DirectKernelFiller:
 class PanelFiller:
     """A formula's sums for every pair, then the deciding distance of those that it leaves in doubt."""
 
+    holds_a_tile = False
+
     def __init__(self, metric: Metric, width: int, formula: Formula) -> None:
         self._measure, self._formula = measure_of(metric), formula
         self._kind = panels.PRODUCTS if formula.expands else self._measure.norm
@@ -78,10 +95,7 @@ class PanelFiller:
         return Block(span, held, packed, *formula.terms(squares))
 
     def fill(self, left: Block, right: Block, matrix: np.ndarray) -> None:
-        formula, sums = self._formula, self._sums(left, right)
-        rule = formula.weight, formula.ceiling, self._divisor, formula.root
-        terms, corner = (left.own, left.doubt, right.own, right.doubt), (left.span.start, right.span.start)
-        if not _finish(sums, terms, rule, self._measure, left.rows, right.rows, matrix, corner):
+        if self._fill(left, right, matrix) < 0:
             raise NotFinite
 
     def share_in_doubt(self, left: np.ndarray, right: np.ndarray) -> float:
@@ -89,14 +103,21 @@ class PanelFiller:
         # An odd step sees both kinds of row where they alternate.
         samples = left[:: len(left) // LANES | 1][:LANES], right[:: -(len(right) // LANES | 1)][:LANES]
         ours, theirs = (self.prepare(slice(0, len(rows)), rows) for rows in samples)
-        sums = self._sums(ours, theirs)[: len(ours.own), : len(theirs.own)]
-        scores = ours.own[:, None] + theirs.own + self._formula.weight * sums
-        return 1 - float(np.mean(scores > ours.doubt[:, None] + theirs.doubt))
+        matrix = np.empty((len(ours.own), len(theirs.own)))
+        return self._fill(ours, theirs, matrix) / matrix.size
 
-    def _sums(self, left: Block, right: Block) -> np.ndarray:
-        sums = np.empty((len(left.values) * LANES, len(right.values) * LANES))
-        panels.add_up(self._kind, left.values, len(left.own), right.values, self._formula.slab, sums)
-        return sums
+    def _fill(self, left: Block, right: Block, matrix: np.ndarray) -> int:
+        formula, sums = self._formula, np.empty((panels.GROUP, len(right.values) * LANES))
+        rule = (
+            formula.weight,
+            formula.ceiling,
+            self._divisor,
+            formula.root,
+            formula.single and not formula.exact,
+        )
+        terms, corner = (left.own, left.doubt, right.own, right.doubt), (left.span.start, right.span.start)
+        summed = self._kind, formula.slab, left.values, right.values, sums
+        return int(_fill_tile(summed, terms, rule, self._measure, left.rows, right.rows, matrix, corner))
 
 
 def distance_matrix(metric: Metric, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -159,42 +180,51 @@ def _fill(
 
 
 @kernel
-def _finish(
-    sums: np.ndarray,
+def _fill_tile(
+    summed: tuple[Any, ...],
     terms: tuple[np.ndarray, ...],
-    rule: tuple[float, float, float, bool],
+    rule: tuple[float, float, float, bool, bool],
     measure: Measure,
     left: Matrix,
     right: Matrix,
     matrix: np.ndarray,
     corner: tuple[int, int],
-) -> bool:
-    """Write a tile's distances from ``corner`` on, and tell whether all are finite."""
-    (left_own, left_doubt, right_own, right_doubt), (weight, ceiling, divisor, root) = terms, rule
-    length = len(right_own)
+) -> int:
+    """Write a tile's distances from ``corner`` on. Return how many were in doubt, or -1 if one is not finite."""
+    (kind, slab, ours, theirs, sums), (left_own, left_doubt, right_own, right_doubt) = summed, terms
+    length, redone = len(right_own), 0
     for i in range(len(left_own)):
-        own, doubt, doubted = left_own[i], left_doubt[i], 0
-        scores, distances = sums[i], matrix[corner[0] + i, corner[1] : corner[1] + length]
-        for j in range(length):
-            score = own + right_own[j] + weight * scores[j]
-            trusted = score > doubt + right_doubt[j]
-            doubted += not trusted
-            scores[j] = score if trusted else math.nan
-        if root:
+        if i % panels.GROUP == 0:
+            panels.add_up(kind, ours, i, theirs, slab, sums)
+        own, distances, doubted = (
+            sums[i % panels.GROUP],
+            matrix[corner[0] + i, corner[1] : corner[1] + length],
+            0,
+        )
+        for j in range(0, length, LANES):
+            scores = load(right_own, np.float64, j, length - j) + left_own[i]
+            scores = scores + load(own, np.float64, j, LANES) * rule[0]
+            limits = load(right_doubt, np.float64, j, length - j) + left_doubt[i]
+            doubted += count_bits(~lanes_above(scores, limits) & ((1 << min(LANES, length - j)) - 1))
+            some = where_less(limits, scores, _finished(rule, scores), splat(math.nan, np.float64))
+            store(own, j, some)
+            store_first(distances, j, cast(some, matrix.dtype), length - j)
+        if doubted:
+            # The matrix may be float32, so pairs are not measured into it.
+            if not _redo(measure, left, i, right, np.int64(0), own, np.int64(doubted)):
+                return -1
             for j in range(length):
-                scores[j] = math.sqrt(scores[j])
-        elif divisor != 1:
-            for j in range(length):
-                scores[j] /= divisor
-        else:
-            for j in range(length):
-                scores[j] = ceiling if scores[j] > ceiling else scores[j]
-        # The matrix may be float32, so it is written last.
-        if doubted and not _redo(measure, left, i, right, np.int64(0), scores, np.int64(doubted)):
-            return False
-        for j in range(length):
-            distances[j] = scores[j]
-    return True
+                distances[j] = own[j]
+            redone += doubted
+    return redone
+
+
+@inline
+def _finished(rule: tuple[float, float, float, bool, bool], scores: Any) -> Any:
+    _, ceiling, divisor, is_root, rounded = rule
+    if is_root:
+        return cast(root(cast(scores, np.float32)), np.float64) if rounded else root(scores)
+    return scores / divisor if divisor != 1 else minimum(scores, ceiling)
 
 
 @helper

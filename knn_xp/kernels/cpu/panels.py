@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from knn_xp.kernels.cpu.compare import dot_int16
 from knn_xp.kernels.cpu.distance import MAX_NORM
-from knn_xp.kernels.cpu.jit import VECTOR_BITS, kernel
+from knn_xp.kernels.cpu.jit import VECTOR_BITS, helper, kernel
 from knn_xp.kernels.cpu.matrix import Matrix, values
 from knn_xp.kernels.cpu.ranges import is_safe
 from knn_xp.kernels.cpu.vectors import I64, address, broadcast, call, load, prefetch, splat, store, total
@@ -25,7 +25,7 @@ from knn_xp.metrics import LANES
 # Sums are of a norm's terms, numbered as in `Measure`, or of products.
 PRODUCTS = MAX_NORM + 1
 # This many rows meet two vectors of others at a time, which takes half the registers.
-_GROUP = 8 if VECTOR_BITS == 512 else 4
+GROUP = 8 if VECTOR_BITS == 512 else 4
 
 
 def pack(rows: Matrix, centre: np.ndarray, unit: bool, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -79,21 +79,18 @@ def _pack(
                         target[lane] = scratch[lane, word]
 
 
-@kernel
-def add_up(kind: int, left: np.ndarray, count: int, right: np.ndarray, slab: int, sums: np.ndarray) -> None:
-    """Sum the first ``count`` rows of ``left`` against all of ``right``, ``slab`` words at a time.
+@helper
+def add_up(kind: int, left: np.ndarray, row: int, right: np.ndarray, slab: int, sums: np.ndarray) -> None:
+    """Sum the `GROUP` rows of ``left`` from ``row`` on against all of ``right``, ``slab`` words at a time.
 
-    ``sums`` is float64, with a row and a column for every place in their panels.
+    ``sums`` is float64, with a column for every place in the panels of ``right``.
     """
     words = left.shape[1]
-    for panel in range(len(right)):
-        for start in range(0, words, slab):
-            theirs = (panel * words + start) * LANES
-            for row in range(0, count, _GROUP):
-                ours = (row // LANES * words + start) * LANES + row % LANES
-                target = row * sums.shape[1] + panel * LANES
-                sizes = kind, ours, theirs, min(slab, words - start), target, sums.shape[1], start
-                _add_block(sizes, left, right, sums)
+    for start in range(0, words, slab):
+        ours = (row // LANES * words + start) * LANES + row % LANES
+        for panel in range(len(right)):
+            theirs, size = (panel * words + start) * LANES, min(slab, words - start)
+            _add_block((kind, ours, theirs, size, panel * LANES, sums.shape[1], start), left, right, sums)
 
 
 def _size_of_gap(builder: Any, ours: Any, theirs: Any) -> Any:
@@ -147,9 +144,7 @@ def _add_block(typer: Any, sizes: Any, left: Any, right: Any, sums: Any) -> Any:
 
         def block(number: int, advance: Callable[..., Any], first: Any) -> None:
             columns = [first, builder.add(first, I64(lanes))]
-            held = [
-                [cgutils.alloca_once_value(builder, vector(None)) for _ in columns] for _ in range(_GROUP)
-            ]
+            held = [[cgutils.alloca_once_value(builder, vector(None)) for _ in columns] for _ in range(GROUP)]
             with cgutils.for_range(builder, words) as loop:
                 others = [
                     builder.load(at(theirs, loop.index, I64(LANES), c, vector), align=4) for c in columns

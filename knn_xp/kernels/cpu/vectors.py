@@ -89,7 +89,7 @@ def load_lanes(
     lanes, size = _lanes_below(builder, count, kind.count), context.get_abi_sizeof(kind.element)
 
     def masked() -> Any:
-        # A load that reaches into an unmapped page is very slow even if it is masked, so none starts past the end.
+        # A load that reaches into an unmapped page is very slow even if it is masked, so idle pieces go to the start.
         piece, pieces = ir.VectorType(kind.element, min(kind.count, 64 // size)), []
         for first in range(0, kind.count, piece.count):
             skip = builder.select(
