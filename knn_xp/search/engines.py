@@ -91,7 +91,7 @@ class Engine:
 
     def verify_pair(self, rows: int, width: int, item_bytes: int, together: int = 0) -> float:
         """Return the cost of a pair, if so many are verified ``together`` and can share their rows' trips."""
-        afar = min(1.0, rows * width * item_bytes / 4e7) / max(1, together / (rows or 1))
+        afar = min(1.0, rows * width * item_bytes / 4e7) / max(1, together / rows)
         scattered = afar * self.scattered_byte * (200 + width * item_bytes)
         return self.verify_cost(width * (0.4 if item_bytes == 1 else 1)) + scattered
 

@@ -45,8 +45,8 @@ COUNT_NORM, MAX_NORM = 0, 3
 # A stack of bytes pays up to this many columns for each row in it.
 _STACKED_BYTES = 32
 # The processor foresees the rest of a row once it has been asked for this many columns, but too late if the rows
-# are beyond every cache and far apart.
-_FETCHED_COLUMNS, _FAR_BYTES, _FAR_ROWS = 256, 1 << 24, 128
+# are beyond every cache.
+_FETCHED_COLUMNS, _FAR_BYTES, _CLOSE_ROWS = 256, 1 << 24, 128
 
 
 class Measure(NamedTuple):
@@ -54,6 +54,14 @@ class Measure(NamedTuple):
 
     metric: int
     norm: int
+
+
+class _Four(NamedTuple):
+    """Rows that are measured together, and those ``following``, which are fetched in step if it ``streams``."""
+
+    rows: tuple[int, ...]
+    following: tuple[int, ...]
+    streams: bool
 
 
 def measure_of(metric: Metric) -> Measure:
@@ -104,21 +112,24 @@ def _in_fours(
 ) -> int:
     """Do `pair_sum` for four rows at a time, which share the work on row ``i``. Return how many were done."""
     count, from_afar = len(sums) & -4, len(right.data) > CACHED_BYTES
-    following = _four_rows(listed, first, 0)
+    is_far, is_long = len(right.data) > _FAR_BYTES, left.width > _FETCHED_COLUMNS
+    following = _four_rows(listed, first, np.int64(0))
     for place in range(0, count, 4):
         rows, following = following, _four_rows(listed, first, place + 4)
         zeros = splat(0, np.float64)
         lanes, column = (zeros, zeros, zeros, zeros), 0
-        for ahead in range(0, min(left.width, _FETCHED_COLUMNS) if from_afar else 0, LANES):
+        # Listed rows that lie close together are probably a tile that is in the cache.
+        streams = is_far and (not len(listed) or (is_long and abs(following[0] - rows[0]) > _CLOSE_ROWS))
+        for ahead in range(0, min(left.width, _FETCHED_COLUMNS) if from_afar and not streams else 0, LANES):
             for row in following:
                 fetch_ahead(right, row, ahead, 0)
-        eights = rows + following
+        four = _Four(rows, following, streams)
         if norm == 2 and left.item_size == right.item_size == 4:
-            lanes, column = _whole_vectors(lanes, sized(left, 4), i, sized(right, 4), eights)
+            lanes, column = _whole_vectors(lanes, sized(left, 4), i, sized(right, 4), four)
         elif norm == 2 and left.item_size == right.item_size == 8:
-            lanes, column = _whole_vectors(lanes, sized(left, 8), i, sized(right, 8), eights)
+            lanes, column = _whole_vectors(lanes, sized(left, 8), i, sized(right, 8), four)
         for rest in range(column, left.width, LANES):
-            lanes = _four_more(norm, lanes, left, i, right, rows, rest, left.width - rest)
+            lanes = _four_more(norm, lanes, left, i, right, four, rest, left.width - rest)
         for member, own in enumerate(lanes):
             sums[place + member] = combine(norm, own)
     return count
@@ -126,15 +137,11 @@ def _in_fours(
 
 @inline
 def _whole_vectors(
-    lanes: tuple[Any, ...], left: Matrix, i: int, right: Matrix, rows: tuple[int, ...]
+    lanes: tuple[Any, ...], left: Matrix, i: int, right: Matrix, four: _Four
 ) -> tuple[tuple[Any, ...], int]:
-    """Add the squares for four ``rows``, which four more follow. Return the lanes, and the first column left."""
-    scattered = len(right.data) > _FAR_BYTES and abs(rows[4] - rows[0]) > _FAR_ROWS
+    """Add squares in a loop that tests no dtype or row's end. Return the lanes, and the first column left."""
     for column in range(0, left.width & -LANES, LANES):
-        if scattered and column + _FETCHED_COLUMNS < left.width:
-            for row in rows[4:]:
-                fetch_ahead(right, row, column + _FETCHED_COLUMNS, 0)
-        lanes = _four_more(np.int64(2), lanes, left, i, right, rows[:4], column, np.int64(LANES))
+        lanes = _four_more(np.int64(2), lanes, left, i, right, four, column, np.int64(LANES))
     return lanes, left.width & -LANES
 
 
@@ -145,10 +152,14 @@ def _four_more(
     left: Matrix,
     i: int,
     right: Matrix,
-    rows: tuple[int, ...],
+    four: _Four,
     column: int,
     count: int,
 ) -> tuple[Any, ...]:
+    rows, following, streams = four
+    if streams:
+        for row in following:
+            fetch_ahead(right, row, column, 0)
     ours = first_values(left, i, column, count)
     return (
         accumulate(norm, lanes[0], ours - first_values(right, rows[0], column, count)),

@@ -61,7 +61,9 @@ def settle_group(search: Search, number: int, first: int, count: int, is_last: b
         deferred.counts[own] = 0
         if group.terms[ABOVE * SHORT + lane] == 0 and _list_exact_scores(search, group, lane, places, found):
             keep_best(best, best_rows, search.ranking, found)
-            radius, checked = min(radius, np.float32(screen_radius(judge, best[-1]))), found
+            checked = found
+            if not is_last:
+                radius = min(radius, np.float32(screen_radius(judge, best[-1])))
         elif is_last and found <= deferred.rows.shape[1]:
             checked = deferred.counts[own] = found
             for place in range(np.uint64(found)):

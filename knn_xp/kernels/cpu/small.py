@@ -37,7 +37,7 @@ class SmallSearch:
         self._step = sampling_step(rows, width, work, SMALL_MEMORY) if 48 * rows <= SMALL_MEMORY else 0
         self._work, self._as_it_is = work, _goes_directly(self._job, rows, k + own)
         self._may_copy = max(rows * row_size, count * query_size) * width <= SMALL_MEMORY
-        self.beats_any_screen = work < _CALLING_A_SCREEN + _least_work(self._job, rows, k + own)
+        self.beats_any_screen = work < _CALLING_A_SCREEN + _finishing(self._job, rows, k + own)
         # A Hamming distance does not show that a value was NaN.
         self.may_fit = metric.name != "hamming" and 16 * count * (k + own) <= SMALL_MEMORY
 
@@ -78,25 +78,19 @@ class SmallSearch:
         return distinct if fits else None
 
 
-def _least_work(job: tuple[Metric, int, int, int, int], rows: int, k: int) -> float:
+def _finishing(job: tuple[Metric, int, int, int, int], rows: int, k: int) -> float:
     """Return what even the best screen takes to select and verify."""
     _, count, width, row_size, _ = job
-    return count * (selection_work(rows, k) + k * COMPILED.verify_pair(0, width, row_size))
+    return count * (selection_work(rows, k) + k * COMPILED.verify_pair(rows, width, row_size, count * k))
 
 
 @functools.lru_cache(256)
 def _goes_directly(job: tuple[Metric, int, int, int, int], rows: int, k: int) -> bool:
     metric, count, width, *sizes = job
     work = count * direct_work(metric, rows, width, max(sizes), count, min(k, rows))
-    # A screen must be chosen and built. On short rows it seldom saves half of the rest,
-    # and on long ones it saves at least what its finest integers do.
+    # A screen must be chosen and built, and still has to select and verify. It seldom saves half of the rest.
     coding = 2 * COMPILED.setup + (rows + count) * COMPILED.encode_row(width)
-    pair = max(
-        (code.pair(width) for code in COMPILED.codes(metric, width) if code.item_size < 4), default=work
-    )
-    return work < min(
-        _least_work(job, rows, k) + min(2.5 * coding, coding + count * rows * pair), 2 * LONGEST_SHARE
-    )
+    return work < min(2.5 * coding + _finishing(job, rows, k), 2 * LONGEST_SHARE)
 
 
 @kernel
