@@ -65,3 +65,11 @@ def always_planned(index):
     """Keep an index from skipping its plan for tiny searches, so that those reach its screens too."""
     index._planner._may_skip = False
     return index
+
+
+def uneven_crowds():
+    """Return rows of which most have a few others within a distance of 2, or none, and some have hundreds."""
+    rng = np.random.default_rng(5)
+    X = rng.integers(0, 60, (1500, 3)).astype(np.float64)
+    X[1100:1180], X[1180:1400] = X[1100:1180] % 2, 30 + X[1180:1400] % 2
+    return X

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import knn_xp as kx
 from tests import oracle
-from tests.samples import NAMES, expected, sample
+from tests.samples import NAMES, expected, sample, uneven_crowds
 
 
 def assert_within(found, answer, metric="euclidean"):
@@ -46,6 +46,14 @@ def test_each_metric(numpy_knn, name, metric):
 def test_each_row_leaves_out_itself_but_not_its_copies(knn):
     X = sample("repeated")[0][:200]
     assert_within(knn.fetch(knn.index(X).search_radius(None, 0)), oracle.within(X, None, 0))
+
+
+@pytest.mark.parametrize("leave_one_out", [False, True])
+def test_a_few_queries_need_far_more_room_than_the_rest(knn, leave_one_out):
+    X = uneven_crowds()
+    queries = None if leave_one_out else X[::2]
+    found = knn.index(X).search_radius(None if leave_one_out else knn.put(queries), 2)
+    assert_within(knn.fetch(found), oracle.within(X, queries, 2))
 
 
 def test_chunks_and_batches_change_nothing(numpy_knn):

@@ -21,13 +21,15 @@ _STREAMED_BYTES = 128 << 20
 class Request(NamedTuple):
     """Queries, and which of their neighbours are wanted. Those farther than ``radius`` may be left out.
 
-    If the queries are the training rows from ``first_own`` on, each leaves itself out.
+    If the queries are the training rows from ``first_own`` on, each leaves itself out. If fewer than ``k`` rows
+    are ``likely`` to be within the radius, the plan is made for that many.
     """
 
     queries: Array
     k: int
     radius: float = math.inf
     first_own: int | None = None
+    likely: int = 0
 
     @property
     def searched(self) -> int:

@@ -249,7 +249,7 @@ class Index:
             if backend.on_gpu:
                 found = search_on_gpu(self._training, self._planner, request)
             else:
-                plan = self._planner.plan_for(count, request.searched, request.queries)
+                plan = self._planner.plan_for(count, request.likely or request.searched, request.queries)
                 with self._blas_for(plan, count):
                     found = driver.search(self._training, plan, request)
             overflowed = count and self._may_overflow(request) and _reaches_infinity(found.distances)

@@ -1,15 +1,16 @@
 """Radius search: the same search with a fixed threshold, and more room for the queries that fill theirs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from knn_xp.compat import Array, move, place_of, slices, take_rows, true_cells
+from knn_xp.compat import HOST, Array, move, namespace, place_of, slices, take_rows
 from knn_xp.search.driver import Request
 from knn_xp.search.prepare import Training
-from knn_xp.search.select import NO_ROW, Neighbours
+from knn_xp.search.select import Neighbours
 
-_FIRST_ROOM = 32
-_FIRST_BATCH = 64
+_LEAST_ROOM = 32
+# A trial takes this many queries. On the host, the first search has this many places to share among its queries.
+_TRIAL, _FIRST_PLACES = 32, 1 << 15
 
 
 class Within(NamedTuple):
@@ -27,6 +28,15 @@ class Within(NamedTuple):
     offsets: Array
 
 
+class _Part(NamedTuple):
+    """The pairs of some queries, one query after another, and how many each has."""
+
+    members: Array
+    counts: Array
+    distances: Array
+    indices: Array
+
+
 def search_within(
     nearest: Callable[[Request], Neighbours],
     training: Training,
@@ -37,38 +47,60 @@ def search_within(
     """Return the rows within ``radius`` of each query, given a search for the nearest k within a radius."""
     work, rows, count = training.setting.backend.work, training.rows.shape[0], queries.shape[0]
     xp, budget = work.xp, training.setting.resources.for_batch
-    nothing = work.arange(0)
-    owners, indices, distances = [nothing], [nothing], [xp.astype(nothing, xp.float64)]
 
-    def collect(members: Array, room: int) -> int:
-        """Search with ``room`` places a query, again with more where they ran out, and return the pairs found."""
-        pairs = 0
+    def collect(members: Array, room: int, likely: int) -> Iterator[_Part]:
+        """Search with ``room`` places a query, and again with more where they ran out."""
         while members.shape[0]:
             room, crowded = min(room, rows), []
             for batch in slices(members.shape[0], budget // (64 * room)):
                 some = members[batch]
-                found = nearest(Request(take_rows(queries, move(some, place_of(queries))), room, radius))
-                inside = (found.distances <= radius) & (found.indices != NO_ROW)
+                asked = take_rows(
+                    queries, batch if members.shape[0] == count else move(some, place_of(queries))
+                )
+                found = nearest(Request(asked, room, radius, likely=min(likely, room)))
+                inside = found.distances <= radius
                 full = inside[:, -1] & (room < rows)
-                inside = inside & ~full[:, None]
+                crowded.append(some[full])
+                if crowded[-1].shape[0]:
+                    inside = inside & ~full[:, None]
                 if leave_self_out:
                     inside = inside & (found.indices != some[:, None])
-                owners.append(xp.take(some, true_cells(inside)[0]))
-                indices.append(found.indices[inside])
-                distances.append(found.distances[inside])
-                del found
-                pairs += owners[-1].shape[0]
-                crowded.append(some[full])
-            members, room = xp.concat(crowded), 6 * room
-        return pairs
+                counts = xp.astype(xp.count_nonzero(inside, axis=1), xp.int64, copy=False)
+                yield _Part(some, counts, found.distances[inside], found.indices[inside])
+                del found, inside
+            members, room, likely = xp.concat(crowded), 8 * room, 2 * room
 
-    # A few queries spread over the input show how much room the rest are likely to need.
-    everyone = work.arange(count)
-    is_trial = everyone % max(1, count // _FIRST_BATCH) == 0
-    trial = everyone[is_trial]
-    typical = collect(trial, _FIRST_ROOM) // max(1, trial.shape[0])
-    collect(everyone[~is_trial], _FIRST_ROOM + 2 * typical)
-    all_owners = xp.concat(owners)
-    order = xp.argsort(all_owners, stable=True)
-    offsets = xp.searchsorted(xp.take(all_owners, order), work.arange(count + 1))
-    return Within(xp.take(xp.concat(distances), order), xp.take(xp.concat(indices), order), offsets)
+    def first_room(asked: int) -> int:
+        return max(_LEAST_ROOM, min(_FIRST_PLACES, budget // 64) // max(asked, 4) if work is HOST else 0)
+
+    everyone, room, likely = work.arange(count), first_room(count), _LEAST_ROOM // 2
+    if count > 8 * _TRIAL:
+        # A few queries spread over the input show how much room is likely to be needed.
+        trial = everyone[:: count // _TRIAL]
+        counts = xp.concat([part.counts for part in collect(trial, first_room(_TRIAL), likely)])
+        likely = 1 + int(xp.sum(counts)) // trial.shape[0]
+        room = _LEAST_ROOM // 2 + min(int(xp.max(counts)) * 5 // 4, 4 * likely)
+    nothing = everyone[:0]
+    parts = list(collect(everyone, room, likely)) or [
+        _Part(nothing, nothing, xp.astype(nothing, xp.float64), nothing)
+    ]
+    return _in_order(parts, count)
+
+
+def _in_order(parts: list[_Part], count: int) -> Within:
+    """Join parts. The first have all ``count`` queries in order, and any others those that were left empty there."""
+    xp, place = namespace(parts[0].counts), place_of(parts[0].counts)
+    members, counts, distances, indices = (
+        xp.concat(values) if parts[1:] else values[0] for values in zip(*parts, strict=True)
+    )
+    ends = xp.cumulative_sum(counts, include_initial=True)
+    if members.shape[0] == count:
+        return Within(distances, indices, ends)
+    # A query's pairs are those of its last search.
+    order = xp.argsort(members, stable=True)
+    last = xp.take(order, xp.searchsorted(xp.take(members, order), place.arange(count), side="right") - 1)
+    offsets = xp.cumulative_sum(xp.take(counts, last), include_initial=True)
+    pairs = place.arange(indices.shape[0])
+    owners = xp.searchsorted(offsets[1:], pairs, side="right")
+    sources = pairs + xp.take(xp.take(ends, last) - offsets[:-1], owners)
+    return Within(xp.take(distances, sources), xp.take(indices, sources), offsets)

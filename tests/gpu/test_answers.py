@@ -6,7 +6,7 @@ import pytest
 import knn_xp as kx
 from knn_xp.kernels.cuda import screen
 from tests import oracle
-from tests.samples import NAMES, expected, sample
+from tests.samples import NAMES, expected, sample, uneven_crowds
 
 
 def search(cupy, X, queries, k, engine, **options):
@@ -147,6 +147,13 @@ def test_a_radius_search(gpu, engine):
     index = kx.Index(gpu.asarray(X), engine=engine, expected_queries=10**7)
     for found, right in zip(index.search_radius(queries, 2), oracle.within(X, queries, 2), strict=True):
         np.testing.assert_array_equal(found, right)
+
+
+def test_a_radius_search_that_runs_out_of_room(gpu, engine):
+    X = uneven_crowds()
+    found = kx.Index(gpu.asarray(X), engine=engine).search_radius(X[::4], 2)
+    for values, right in zip(found, oracle.within(X, X[::4], 2), strict=True):
+        np.testing.assert_array_equal(values, right)
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
