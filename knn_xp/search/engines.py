@@ -32,13 +32,14 @@ class Cost(NamedTuple):
 class Trees(NamedTuple):
     """What a tree of boxes costs: for each row and level, for each row and column, and its least leaf.
 
-    ``query`` is the cost of a walk, with that for each neighbour.
+    ``query`` is the cost of a walk, with that for each neighbour. Projected coordinates add ``projected_walk``.
     """
 
     row: Cost
     guide_column: float
     least_leaf: Callable[[Embedding], int]
     query: Cost = Cost(0, 0)
+    projected_walk: float = 0.0
 
 
 class Code(NamedTuple):
@@ -76,6 +77,9 @@ class Engine:
     byte_cost: float = 0.015
     # And that for a row to be verified, if the rows are too many for the cache.
     scattered_byte: float = 0.0
+    # Storing a column of a row's code in fresh memory, and listing a survivor that is not among the nearest.
+    store_column: float = 0.0
+    spare_survivor: float = 0.0
     first_copies: FindCopies = first_copies
     # Finding the copies of one row on the host, as the survey does, and of all the rows where that is elsewhere.
     thin_row: Cost = Cost(60, 3)

@@ -22,14 +22,20 @@ class Job(NamedTuple):
     k: int
     examples: Array | None = None
 
+    @property
+    def verified_together(self) -> int:
+        """The pairs that can share their rows' trips from memory."""
+        return min(self.batch, 256) * self.k
+
 
 class Option(NamedTuple):
-    """A screen, with its cost for each row, query and pair, and the rows that each query verifies."""
+    """A screen, with the cost of coding a row and a query, of selecting, and of a pair, and the rows to verify."""
 
     code: Code
     embedding: Embedding
     row: float
     query: float
+    selection: float
     pair: float
     survivors: float
     guide: Embedding | None = None
@@ -54,9 +60,7 @@ class Options:
         # On a GPU, narrowing takes longer than the verifying that it would speed up.
         often_verified = job.queries * job.k > rows / 2 and not training.setting.backend.on_gpu
         self._narrow = stored > 1 and width >= 32 and often_verified and survey.holds_bytes
-        self._verify = engine.verify_pair(
-            rows, width, 1 if self._narrow else stored, min(job.batch, 256) * job.k
-        )
+        self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored, job.verified_together)
         self.surveyed = sampled >= 96
         self._training, self._rows = training, rows
         # Only a search that takes far longer can repay the look for repeated rows.
@@ -75,8 +79,9 @@ class Options:
         return bool(self._rows < self._training.rows.shape[0])
 
     def cost(self, option: Option) -> float:
-        query = option.query + self._rows * option.pair + option.survivors * self._verify
-        return self._rows * option.row + self._job.queries * query
+        spare = max(0.0, option.survivors - self._job.k) * self._engine.spare_survivor
+        search = self._rows * option.pair + option.selection + option.survivors * self._verify + spare
+        return self._rows * option.row + self._job.queries * (option.query + search)
 
     def direct_cost(self) -> float:
         rows = self._rows if self._engine.distinct else self._training.rows.shape[0]
@@ -97,7 +102,10 @@ class Options:
         pair = code.pair(width) + self._engine.byte_cost * (code.item_size * width + 16) / self._job.batch
         coding = projecting + self._engine.encode_row(width)
         selecting = self._engine.selection_work(self._rows, self._job.k)
-        return Option(code, embedding, coding, coding + selecting, pair, survivors)
+        if embedding.axes is not None:
+            selecting *= 2 * self._engine.eagerness
+        stored = self._engine.store_column * width * min(1.0, code.item_size)
+        return Option(code, embedding, coding + stored, coding, selecting, pair, survivors)
 
     def bits(self) -> Option | None:
         """Return the count of differing bits, if the rows seem to have two values. Nothing else is as fast."""
@@ -119,12 +127,15 @@ class Options:
             options.append(self._option(code, code.embedding(survey), survivors))
         return options
 
-    def projected(self) -> list[Option]:
-        """Return projections of several widths, if the rows have structure that principal axes could catch."""
-        survey, engine, width = self._survey, self._engine, self._width
+    def projected(self, rival: float) -> list[Option]:
+        """Return projections of several widths, if principal axes could cost less than ``rival`` by enough."""
+        survey, engine, width, job = self._survey, self._engine, self._width, self._job
         if not (self.surveyed and self._metric.p == 2 and width > _GUIDE_WIDTH and survey.measurable):
             return []
-        most = min(width // 2, engine.most_axes, survey.affordable_axes(1.5 * self._budget))
+        # However well they prune, every row and query is coded and projected, and the nearest are verified.
+        least = 3 * (self._rows + job.queries) * engine.encode_row(width) + job.queries * job.k * self._verify
+        budget = (rival - least) / 8 / math.sqrt(self._training.setting.resources.threads)
+        most = min(width // 2, engine.most_axes, survey.affordable_axes(budget))
         found = survey.find_axes(most) if most >= _PROJECTIONS[0] and survey.contrast > 1.4 else 0
         if not found:
             return []
@@ -133,9 +144,9 @@ class Options:
         for size in sorted({min(size, found) for size in _PROJECTIONS}):
             embedding = survey.projection(size)
             # Without upper bounds, rows are verified before the radius has settled.
-            survivors = engine.eagerness * survey.survivors_of_projection(self._job.k, embedding)
+            survivors = engine.eagerness * survey.survivors_of_projection(job.k, embedding)
             options.append(
-                self._option(code, embedding, survivors, engine.encode_row(width) + 0.018 * width * size)
+                self._option(code, embedding, survivors, engine.encode_row(width) + 0.028 * width * size)
             )
         return options
 
@@ -159,12 +170,14 @@ class Options:
             visited = self._survey.share_within(job.k, guide) ** 0.35
         row = trees.row(math.log2(rows / leaf_rows))
         guiding = trees.guide_column * self._width
+        walk = trees.query(job.k) + (0 if guide.axes is None else trees.projected_walk)
         # A visit's overhead is about that of a few dozen more columns.
         overhead = self._codes[0].pair(4096 / leaf_rows)
         return [
             option._replace(
                 row=option.row + row + guiding,
-                query=option.row + trees.query(job.k) + 2 * guiding,
+                query=option.query + 2 * guiding,
+                selection=walk,
                 pair=visited * (option.pair + overhead),
                 survivors=job.k + 0.6 * max(0.0, option.survivors - job.k),
                 guide=guide,

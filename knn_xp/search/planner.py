@@ -95,7 +95,7 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
     direct_cost = job.queries * engine.direct_work(metric, rows, width, stored, job.batch, job.k)
     # The least that any screen must do is to be chosen, to code each row and query, and to verify k for each.
     least = 2 * setup + (rows + job.queries) * engine.encode_row(width)
-    least += job.queries * job.k * engine.verify_pair(rows, width, stored)
+    least += job.queries * job.k * engine.verify_pair(rows, width, stored, job.verified_together)
     # Rows are coded a panel at a time, at the least.
     too_wide = width > MOST_COLUMNS or 8 * engine.panel_rows * width > resources.for_rows // 2
     if direct_cost < least or too_wide or not engine.codes(metric, width):
@@ -111,7 +111,8 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
         return options.with_fallbacks(bits, finer=engine.codes(metric, width) if backend.on_gpu else [])
     # BLAS threads would go on spinning after the survey, in the way of ours.
     with single_threaded_blas() if options.surveyed else contextlib.nullcontext():
-        plain = options.over_all_columns() + options.projected()
+        plain = options.over_all_columns()
+        plain += options.projected(min(options.direct_cost(), *map(options.cost, plain)))
         best = min(plain + options.with_trees(plain), key=options.cost)
     if options.cost(best) + setup >= options.direct_cost():
         return options.direct()
