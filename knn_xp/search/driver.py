@@ -5,17 +5,21 @@ import math
 import threading
 from typing import NamedTuple, cast
 
+import numpy as np
+
 from knn_xp.compat import HOST, Array, Place, item_size, move, place_of, put_rows, slices, take_rows
 from knn_xp.resources import run
 from knn_xp.search.plan import NotPruning, Plan, Screen, Setting
 from knn_xp.search.prepare import Chunk, Training
 from knn_xp.search.select import Neighbours, merge, renumber, without_self
+from knn_xp.search.zeros import answer_zeros, zero_queries
 from knn_xp.uploads import fetch, uploads
 
 # Queries that are too few to be worth arranging.
 _FEW = 64
 # Host queries go to a GPU at most this many bytes at a time, so that searching overlaps copying.
 _STREAMED_BYTES = 128 << 20
+_NO_QUERIES = np.empty(0, np.int64)
 
 
 class Request(NamedTuple):
@@ -48,7 +52,10 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
     work, count, k = training.setting.backend.work, request.queries.shape[0], request.searched
     # A job that has nothing to share out or to merge is often over in microseconds.
     simple = 0 < count <= _most_at_once(request, training.setting) and (count <= _FEW or plan.guide is None)
-    while simple and (chunk := training.whole(plan, k)):
+    may_be_zeros = count > _FEW and work is HOST and training.setting.metric.name == "cosine"
+    # One is searched all the same, since that is how the rows get checked.
+    zeros = zero_queries(request.queries)[1:] if may_be_zeros else _NO_QUERIES
+    while simple and not len(zeros) and (chunk := training.whole(plan, k)):
         if chunk.screen.tiling(count, k, request.queries) != (count, 1):
             break
         try:
@@ -61,12 +68,12 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
     chunk = None  # Whatever is prepared next needs its memory.
     kinds = work.xp.float64, work.xp.int64
     best = Neighbours(*(work.xp.empty((count, request.k), dtype=kind, device=work.device) for kind in kinds))
+    members: Array | slice = slice(0, count)
+    if len(zeros):
+        answer_zeros(best, zeros, request.first_own)
+        members = np.delete(np.arange(count), zeros)
     _search_rows(
-        training,
-        slice(0, training.rows.shape[0]),
-        plan,
-        _Job(request, best, training.setting),
-        slice(0, count),
+        training, slice(0, training.rows.shape[0]), plan, _Job(request, best, training.setting), members
     )
     return best
 

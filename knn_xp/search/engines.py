@@ -80,6 +80,8 @@ class Engine:
     # Storing a column of a row's code in fresh memory, and listing a survivor that is not among the nearest.
     store_column: float = 0.0
     spare_survivor: float = 0.0
+    # The size of the copy that screens make of a row whose dtype or layout they cannot read.
+    copied_bytes: Callable[[Array], int] = lambda rows: 0
     first_copies: FindCopies = first_copies
     # Finding the copies of one row on the host, as the survey does, and of all the rows where that is elsewhere.
     thin_row: Cost = Cost(60, 3)
@@ -92,6 +94,10 @@ class Engine:
     eagerness: float = 1.3
     bit_code: Code | None = None
     trees: Trees | None = None
+
+    def held_size(self, rows: Array) -> int:
+        """Return the bytes of one value as screens read it."""
+        return self.copied_bytes(rows) // rows.shape[1] or item_size(rows)
 
     def verify_pair(self, rows: int, width: int, item_bytes: int, together: int = 0) -> float:
         """Return the cost of a pair, if so many are verified ``together`` and can share their rows' trips."""

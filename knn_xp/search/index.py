@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.compat import HOST, Array, Place, item_size, move, namespace, slices
+from knn_xp.copying import copy_rows
 from knn_xp.dispatch import choose_backend
 from knn_xp.inputs import as_queries, as_rows, check_finite, check_k, is_read_only_map
 from knn_xp.metrics import get_metric
-from knn_xp.resources import choose_resources, run, single_threaded_blas
+from knn_xp.resources import choose_resources, single_threaded_blas
 from knn_xp.search import driver
 from knn_xp.search.driver import Request
+from knn_xp.search.engines import kernels_loaded
 from knn_xp.search.plan import NotFinite, Plan, Setting
 from knn_xp.search.planner import Planner
-from knn_xp.search.prepare import Training, narrowed
+from knn_xp.search.prepare import Training, narrowed, require_finite
 from knn_xp.search.radius import Within, search_within
 from knn_xp.search.select import Neighbours
 from knn_xp.search.shortage import place_to_keep, search_on_gpu
@@ -27,7 +29,6 @@ from knn_xp.uploads import fetch
 
 # Multiply-adds below which a search is over before BLAS could be limited.
 _SMALL_JOB = 1 << 26
-_COPIED_AT_ONCE = 1 << 19
 
 
 class Queries(NamedTuple):
@@ -107,7 +108,7 @@ class Index:
         if not borrowed:
             place, borrowed = place_to_keep(rows, backend)
             with backend.current():
-                rows = _private_copy(rows, place, self._setting)
+                rows = _private_copy(rows, place, self._setting, engine != "portable" and kernels_loaded())
                 place.synchronise()
         elif backend.work is HOST:
             rows = move(rows, HOST)
@@ -285,29 +286,25 @@ def _reaches_infinity(distances: Array) -> bool:
     return float(xp.max(distances[:, -1] if xp is np else distances)) == math.inf
 
 
-def _private_copy(given: Array, place: Place, setting: Setting) -> Array:
+def _private_copy(given: Array, place: Place, setting: Setting, kernels: bool) -> Array:
     """Return checked rows that later changes to ``given`` cannot reach, as bytes if that loses nothing."""
     rows = fetch(given, place, setting.resources.host_threads)
     xp = namespace(rows)
     if math.prod(rows.shape) > 1 << 16 and (narrow := narrowed(rows, setting.resources)) is not rows:
         return narrow
-    if xp is not np or rows.size <= _COPIED_AT_ONCE or rows.itemsize > 8:
+    if xp is not np:
         check_finite(rows, "X")
-        return (
-            np.array(rows, rows.dtype.newbyteorder("="), order="C")
-            if xp is np
-            else xp.asarray(rows, copy=True)
-        )
-    copy = np.empty(rows.shape, rows.dtype.newbyteorder("="))
+        return xp.asarray(rows, copy=True)
 
-    def fill(block: slice) -> None:
-        copy[block] = rows[block]
-        # The copy is checked while it is in the cache.
-        if copy.dtype.kind == "f" and not np.isfinite(copy[block]).all():
+    def check(block: np.ndarray) -> None:
+        try:
+            require_finite(block)
+        except NotFinite:
             check_finite(rows, "X")
 
-    run(fill, slices(len(rows), _COPIED_AT_ONCE // rows.shape[1]), setting.resources.threads)
-    return copy
+    return copy_rows(
+        rows, rows.dtype.newbyteorder("="), setting.resources.threads, kernels=kernels, inspect=check
+    )
 
 
 def kneighbors(

@@ -3,11 +3,13 @@
 import math
 from typing import NamedTuple
 
-from knn_xp.compat import Array, item_size
+import numpy as np
+
+from knn_xp.compat import Array
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.engines import Code, Engine
 from knn_xp.search.plan import Plan
-from knn_xp.search.prepare import Training
+from knn_xp.search.prepare import Training, are_bytes
 from knn_xp.search.survey import SAMPLE_ROWS, Survey
 
 _GUIDE_WIDTH = 16
@@ -26,6 +28,11 @@ class Job(NamedTuple):
     def verified_together(self) -> int:
         """The pairs that can share their rows' trips from memory."""
         return min(self.batch, 256) * self.k
+
+    def common_size(self, row_size: int) -> int:
+        """Return the bytes of a value as queries meet rows. Bytes are quicker only if both sides have them."""
+        at_hand = row_size == 1 and isinstance(self.examples, np.ndarray)
+        return 4 if at_hand and not are_bytes(np.asarray(self.examples)[:1]) else row_size
 
 
 class Option(NamedTuple):
@@ -50,7 +57,7 @@ class Options:
         threads = training.setting.resources.threads
         self._engine, self._job, self._metric, self._width = engine, job, metric, width
         self._codes = engine.codes(metric, width)
-        self._stored = stored = item_size(training.rows)
+        stored = engine.held_size(training.rows)
         # Looking at the rows is only worth a small share of the plain search that it might speed up.
         query = rows * self._codes[0].pair(width) + job.k * engine.verify_pair(rows, width, stored)
         self._budget = (rows * engine.encode_row(width) + job.queries * query) / 12 / math.sqrt(threads)
@@ -58,9 +65,14 @@ class Options:
         sampled = min(SAMPLE_ROWS, rows, int(min(memory, (self._budget - 1e5) / (6 * width + 500))))
         self._survey = survey = Survey(training, sampled, engine.first_copies, job.examples)
         # On a GPU, narrowing takes longer than the verifying that it would speed up.
-        often_verified = job.queries * job.k > rows / 2 and not training.setting.backend.on_gpu
-        self._narrow = stored > 1 and width >= 32 and often_verified and survey.holds_bytes
-        self._verify = engine.verify_pair(rows, width, 1 if self._narrow else stored, job.verified_together)
+        often_verified = (
+            width >= 32 and job.queries * job.k > rows / 2 and not training.setting.backend.on_gpu
+        )
+        copied = engine.copied_bytes(training.rows) > 0
+        self._narrow = stored > 1 and (often_verified or copied) and survey.holds_bytes
+        self._direct_plan = Plan(engine.direct, narrow=self._narrow)
+        self._stored = job.common_size(1 if self._narrow else stored)
+        self._verify = engine.verify_pair(rows, width, self._stored, job.verified_together)
         self.surveyed = sampled >= 96
         self._training, self._rows = training, rows
         # Only a search that takes far longer can repay the look for repeated rows.
@@ -91,7 +103,7 @@ class Options:
         )
 
     def direct(self) -> Plan:
-        plan, training = Plan(self._engine.direct), self._training
+        plan, training = self._direct_plan, self._training
         thin = self._thinned or self._engine.worth_thinning(
             training.rows, self.direct_cost(), training.setting.resources.for_batch
         )
@@ -198,7 +210,7 @@ class Options:
             fallback = self.with_fallbacks(following, finer, is_fallback=True)
             instead = min(1.5 * following.pair + following.row / self._job.queries, direct_pair)
         else:
-            fallback, instead = self._engine.thinned(Plan(self._engine.direct), self._job.k), direct_pair
+            fallback, instead = self._engine.thinned(self._direct_plan, self._job.k), direct_pair
         # The survey may have overrated the screen, but not so as to give it up for one that it rated lower.
         allowance = max(instead / self._verify, 2 * option.survivors / self._rows)
         screen = option.code.screen or self._engine.screened

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from knn_xp.compat import HOST, Array, item_size
+from knn_xp.compat import HOST, Array
 from knn_xp.resources import single_threaded_blas
 from knn_xp.search.embedding import MOST_COLUMNS
 from knn_xp.search.engines import PORTABLE, Engine, choose_engine
@@ -76,7 +76,7 @@ class Planner:
         in_kernels = engine is not PORTABLE and training.setting.backend.product is HOST
         if not (projects and in_kernels) or plan.distinct or training.borrowed:
             return False
-        (rows, width), stored = training.rows.shape, item_size(training.rows)
+        (rows, width), stored = training.rows.shape, engine.held_size(training.rows)
         direct = engine.direct_work(training.setting.metric, rows, width, stored, queries, k)
         return direct < 4 * k * engine.verify_pair(rows, width, stored)
 
@@ -91,8 +91,10 @@ def _direct_plan() -> Plan:
 def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
     """Return the plan with the least estimated cost."""
     (rows, width), (metric, backend, resources) = training.rows.shape, training.setting
-    stored, setup = item_size(training.rows), engine.setup * math.sqrt(resources.threads)
-    direct_cost = job.queries * engine.direct_work(metric, rows, width, stored, job.batch, job.k)
+    stored, setup = engine.held_size(training.rows), engine.setup * math.sqrt(resources.threads)
+    direct_cost = job.queries * engine.direct_work(
+        metric, rows, width, job.common_size(stored), job.batch, job.k
+    )
     # The least that any screen must do is to be chosen, to code each row and query, and to verify k for each.
     least = 2 * setup + (rows + job.queries) * engine.encode_row(width)
     least += job.queries * job.k * engine.verify_pair(rows, width, stored, job.verified_together)

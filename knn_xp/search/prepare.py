@@ -106,6 +106,11 @@ def block_rows(width: int, resources: Resources, on_host: bool = True) -> int:
     return max(1, (min(values, _CACHED_VALUES) if on_host else values) // (width + 8))
 
 
+def are_bytes(rows: np.ndarray) -> bool:
+    """Tell whether a few rows hold only whole numbers from 0 to 255."""
+    return rows.dtype == np.uint8 or bool((rows.astype(np.uint8) == rows).all())
+
+
 def narrowed(rows: Array, resources: Resources) -> Array:
     """Return ``rows`` as uint8 if that loses nothing, and otherwise unchanged. Pixels often come as floats."""
     place = place_of(rows)

@@ -10,7 +10,7 @@ from knn_xp.compat import Array, move, place_of, take_rows, to_host
 from knn_xp.metrics import unit_rows
 from knn_xp.search.embedding import Embedding, contracted
 from knn_xp.search.plan import FindCopies
-from knn_xp.search.prepare import Training, require_finite
+from knn_xp.search.prepare import Training, are_bytes, require_finite
 
 _FEW_ROWS = 32
 _PROBES = 32
@@ -49,8 +49,7 @@ class Survey:
 
     @cached_property
     def holds_bytes(self) -> bool:
-        low, high = self._extremes
-        return low >= 0 and high <= 255 and (self._few.dtype.kind != "f" or bool((self._few % 1 == 0).all()))
+        return are_bytes(self._few)
 
     @cached_property
     def as_bits(self) -> Embedding | None:

@@ -45,6 +45,7 @@ def measure_cosines(
     count, own, ours = len(distances), _squared_length(left, i), short_row(left, i)
     ahead = 2 * (len(right.data) > CACHED_BYTES)
     products = squares = one_for_each_row(0, np.float64)
+    plain = is_safe(own) or not _needs_scaling(left, i)
     for place in range(0, count, STACK):
         members = min(STACK, count - place)
         if left.width <= LANES and members > 1:
@@ -56,14 +57,21 @@ def measure_cosines(
                 row, later = row_at(right, listed, first, place + lane), min(place + lane + ahead, count - 1)
                 product, square = _sums(left, i, right, row, listed[later] if len(listed) else first + later)
                 products, squares = with_lane(products, lane, product), with_lane(squares, lane, square)
-        unsafe = (unsafe_lanes(squares) if is_safe(own) else -1) & ((1 << members) - 1)
+        unsafe = (unsafe_lanes(squares) if plain else -1) & ((1 << members) - 1)
         both = squares * own
         while unsafe:
             lane, unsafe = lowest_bit(unsafe), unsafe & (unsafe - 1)
             row = listed[place + lane] if len(listed) else first + place + lane
-            product, square = _scaled_sums(left, i, right, row)
-            products, both = with_lane(products, lane, product), with_lane(both, lane, square)
+            if not plain or _needs_scaling(right, row):
+                product, square = _scaled_sums(left, i, right, row)
+                products, both = with_lane(products, lane, product), with_lane(both, lane, square)
         store_first(distances, place, _finished(products, both), members)
+
+
+@inline
+def _needs_scaling(rows: Matrix, row: int) -> bool:
+    """Tell whether scaling could mend a squared length that is not safe. Below float64, it is 0 or not finite."""
+    return rows.item_size == 8 and largest_value(rows, row) != 0
 
 
 @inline

@@ -13,7 +13,7 @@ from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with, claim, dismiss, i
 from knn_xp.kernels.cpu.distance import Measure, measure_of
 from knn_xp.kernels.cpu.groups import LINE
 from knn_xp.kernels.cpu.jit import BYTES, entry_of, inline, kernel, whole_vectors
-from knn_xp.kernels.cpu.matrix import Matrix, as_held, copied_bytes
+from knn_xp.kernels.cpu.matrix import Matrix, as_asked, as_held, asked_bytes, copied_bytes
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, keep_best, listed
 from knn_xp.kernels.cpu.singly import TOGETHER, nearest_singly, singly_figures
 from knn_xp.kernels.cpu.staging import abreast_figures, nearest_abreast
@@ -35,7 +35,7 @@ class DirectKernel:
         # Other metrics come upon a bad row as they search, which saves a pass over the rows.
         if setting.metric.name == "hamming":
             require_finite(rows)
-        self._rows = as_held(rows)
+        self._rows = as_held(rows, setting.resources.threads)
         self._metric, self._resources = setting.metric, setting.resources
 
     @staticmethod
@@ -45,7 +45,9 @@ class DirectKernel:
     def tiling(self, queries: int, k: int, like: np.ndarray) -> tuple[int, int]:
         (rows, width), resources = self._rows.shape, self._resources
         work = direct_work(self._metric, rows, width, self._rows.itemsize, queries, k)
-        memory = block_bytes(copied_bytes(like) + 48 * k, 8192 + 32 * k, min(queries, TOGETHER), resources)
+        memory = block_bytes(
+            asked_bytes(like, self._rows.itemsize) + 48 * k, 8192 + 32 * k, min(queries, TOGETHER), resources
+        )
         # Threads that share one call each have a tile.
         fits = queries * memory < resources.for_tile * resources.threads
         if fits and queries * work < LONGEST_SHARE * resources.threads:
@@ -60,7 +62,7 @@ class DirectKernel:
     ) -> Neighbours:
         rows = len(self._rows)
         first, last = rows * part[0] // part[1], rows * (part[0] + 1) // part[1]
-        asked = as_held(queries)
+        asked = as_asked(queries, self._rows.itemsize, self._resources, threads)
         job = self._metric, len(asked), asked.shape[1], self._rows.itemsize, asked.itemsize
         route = route_for(job, first, last, k, threads, self._resources.for_tile)
         best, finite = follow(route, asked, self._rows, np.ascontiguousarray(radii, np.float64))

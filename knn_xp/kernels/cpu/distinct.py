@@ -5,6 +5,7 @@ import numpy as np
 from knn_xp.compat import take_rows
 from knn_xp.kernels.cpu.copies import EqualRows
 from knn_xp.kernels.cpu.direct import DirectKernel
+from knn_xp.kernels.cpu.matrix import as_held, held_dtype
 from knn_xp.kernels.cpu.screen import CodeScreen
 from knn_xp.search.plan import Plan, Setting
 from knn_xp.search.select import Neighbours
@@ -16,6 +17,7 @@ class DistinctScreen:
     engine = "compiled"
 
     def __init__(self, rows: np.ndarray, plan: Plan, setting: Setting) -> None:
+        rows = as_held(rows, setting.resources.threads)
         self._distinct = EqualRows(rows)
         self._count = len(self._distinct.firsts)
         kept = rows if self._count == len(rows) else take_rows(rows, self._distinct.firsts)
@@ -23,7 +25,7 @@ class DistinctScreen:
 
     @staticmethod
     def row_bytes(rows: np.ndarray, plan: Plan) -> int:
-        return _inner(plan).row_bytes(rows, plan) + rows.shape[1] * rows.itemsize + 48
+        return _inner(plan).row_bytes(rows, plan) + rows.shape[1] * held_dtype(rows.dtype).itemsize + 48
 
     def tiling(self, queries: int, k: int, like: np.ndarray) -> tuple[int, int]:
         # The copies of one part's rows would not all come before those of the next.

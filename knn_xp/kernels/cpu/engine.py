@@ -6,6 +6,7 @@ from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.distinct import DistinctScreen
 from knn_xp.kernels.cpu.formats import INT8_LEVELS
 from knn_xp.kernels.cpu.jit import HAS_INTEGER_PRODUCTS, HAS_POPCOUNT, HAS_VNNI, NARROWER
+from knn_xp.kernels.cpu.matrix import copied_bytes
 from knn_xp.kernels.cpu.screen import CodeScreen
 from knn_xp.metrics import LANES, Metric
 from knn_xp.search.engines import Code, Cost, Engine, Trees
@@ -39,6 +40,7 @@ COMPILED = Engine(
     selection_work=lambda rows, k: 60 + 1.4 * selection_work(rows, k),
     scattered_byte=0.06,
     store_column=0.3,
+    copied_bytes=copied_bytes,
     spare_survivor=14,
     most_axes=128,
     first_copies=first_copies,

@@ -4,9 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from knn_xp.copying import copy_rows
 from knn_xp.kernels.cpu.jit import inline
 from knn_xp.kernels.cpu.stacks import STACK, load_8, stack_at
 from knn_xp.kernels.cpu.vectors import cast, load, prefetch
+from knn_xp.resources import Resources
+from knn_xp.search.prepare import are_bytes, narrowed
 
 CACHED_BYTES = 1 << 20
 # This many squares of bytes fit int32.
@@ -36,12 +39,23 @@ def copied_bytes(rows: np.ndarray) -> int:
     return 0 if rows.flags.c_contiguous and rows.dtype == dtype else rows.shape[1] * dtype.itemsize
 
 
-def as_held(rows: np.ndarray) -> np.ndarray:
+def asked_bytes(queries: np.ndarray, row_size: int) -> int:
+    """Return the memory that `as_asked` takes for each query."""
+    return copied_bytes(queries) + 3 * queries.shape[1] * (row_size == 1 < held_dtype(queries.dtype).itemsize)
+
+
+def as_held(rows: np.ndarray, threads: int = 1) -> np.ndarray:
     """Return contiguous rows in a dtype that kernels read."""
     if rows.dtype in _HELD and rows.flags.c_contiguous:
         return rows
-    with np.errstate(over="ignore"):
-        return np.ascontiguousarray(rows, held_dtype(rows.dtype))
+    return copy_rows(rows, held_dtype(rows.dtype), threads, kernels=True)
+
+
+def as_asked(queries: np.ndarray, row_size: int, resources: Resources, threads: int) -> np.ndarray:
+    """Do `as_held` for queries. Against rows of bytes they too become bytes, if that loses nothing."""
+    if row_size == 1 < held_dtype(queries.dtype).itemsize and are_bytes(queries[:1]):
+        queries = narrowed(queries, resources._replace(threads=threads))
+    return as_held(queries, threads)
 
 
 def as_matrix(rows: np.ndarray) -> Matrix:

@@ -22,7 +22,7 @@ from knn_xp.kernels.cpu.formats import (
 )
 from knn_xp.kernels.cpu.groups import room_for, words_in
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, NARROWER, kernel, whole_vectors
-from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, copied_bytes
+from knn_xp.kernels.cpu.matrix import Matrix, as_asked, as_held, as_matrix, asked_bytes, copied_bytes
 from knn_xp.kernels.cpu.packets import SCRATCH, Asked, search_packets
 from knn_xp.kernels.cpu.scan import Block, Panels, empty_scratch, search_block
 from knn_xp.kernels.cpu.transpose import transpose
@@ -37,6 +37,8 @@ from knn_xp.search.select import Neighbours
 # Queries that are walked together share each panel while it is in the cache.
 _WALKED_TOGETHER = 256
 _FEWEST_ABREAST = 10
+# Verifying this many rows repays turning a query into bytes.
+_WORTH_NARROWING = 16
 _NO_POINTS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
 
 
@@ -48,6 +50,7 @@ class CodeScreen:
     def __init__(self, rows: np.ndarray, plan: Plan, setting: Setting) -> None:
         if plan.embedding is None or (plan.guide or plan.embedding).scale != plan.embedding.scale:
             raise ValueError("A code screen needs an embedding, and any guide must be in the same units.")
+        rows = as_held(rows, setting.resources.threads)
         (count, width), measure = rows.shape, measure_of(setting.metric)
         self._embedding, self._allowance, self._resources = plan.embedding, plan.allowance, setting.resources
         self._form = form = format_of(plan.code, measure.norm, plan.embedding.width)
@@ -92,12 +95,7 @@ class CodeScreen:
         points = (
             4 * width + 16 * (0 if self._embedding.axes is None else self._embedding.width) if projects else 0
         )
-        return (
-            copied_bytes(rows)
-            + 4 * self._form.words
-            + points
-            + (width * rows.itemsize + 256 if guide else 32)
-        )
+        return 4 * self._form.words + points + (width * rows.itemsize + 256 if guide else 32)
 
     def _blocks(self, rows: np.ndarray) -> list[slice]:
         """Cut rows into whole panels, few enough to stay in the cache and to give every thread some."""
@@ -106,7 +104,9 @@ class CodeScreen:
         least, most = (1 << 21, 1 << 21) if self._form.code == BITS else (1 << 15, 1 << 18)
         # The more threads wait for the interpreter between steps, the longer those must be.
         values = min(most * math.isqrt(resources.threads), max(least, count * width // resources.threads))
-        size = min(values // (width + 8), resources.for_tile // (2 * self._coding_bytes(rows)))
+        size = min(
+            values // (width + 8), resources.for_tile // (2 * (copied_bytes(rows) + self._coding_bytes(rows)))
+        )
         return list(slices(count, max(1, size // LANES) * LANES))
 
     def _grow_tree(self, rows: np.ndarray, guide: Embedding) -> tuple[np.ndarray, Codes]:
@@ -141,7 +141,7 @@ class CodeScreen:
         if self._guide is not None:
             scanned = 50 * k + (scanned / 4 if self._guide.width > 8 else 500)
         work = 100 + scanned + k * (10 + width / 16) + width / 4
-        each = self._coding_bytes(like) + 48 * k + 64
+        each = asked_bytes(like, self._judge.rows.item_size) + self._coding_bytes(like) + 48 * k + 64
         memory = block_bytes(each, 12 * capacity(k) + 256, _WALKED_TOGETHER, self._resources)
         size, parts = share_work(queries, k, work, memory, self._resources, width * like.itemsize)
         return (size, parts) if self._guide is None else (min(size, -(-queries // parts)), 1)
@@ -161,7 +161,9 @@ class CodeScreen:
     def nearest(
         self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int], threads: int = 1
     ) -> Neighbours:
-        count = len(queries)
+        count, row_size = len(queries), self._judge.rows.item_size
+        if k >= _WORTH_NARROWING or copied_bytes(queries):
+            queries = as_asked(queries, row_size, self._resources, threads)
         best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
         codes, points, slack = self._encode(queries)
         allowance = self._allowance * self._panels.rows * max(count, 32) + 16 * k * count

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from knn_xp.compat import take_rows
 from knn_xp.kernels.cpu.copies import EqualRows, distinct_rows, sampling_step
 from knn_xp.kernels.cpu.costs import direct_work, selection_work
 from knn_xp.kernels.cpu.crew import LONGEST_SHARE, threads_for, usual_threads
@@ -51,9 +52,10 @@ class SmallSearch:
         distinct = self._step and self._thinned(X)
         if not (distinct or self._as_it_is):
             return None
-        queries, X = as_held(queries), as_held(X.take(distinct.firsts, axis=0) if distinct else X)
-        rows, wanted = len(X), self._wanted
         threads = threads_for(self._work, most_threads) if most_threads else usual_threads(self._work)
+        held = as_held(take_rows(X, distinct.firsts) if distinct else X, threads)
+        queries, X = held if queries is X and not distinct else as_held(queries, threads), held
+        rows, wanted = len(X), self._wanted
         best, finite = follow(
             route_for(self._job, 0, rows, min(wanted, rows), threads, SMALL_MEMORY // threads), queries, X
         )

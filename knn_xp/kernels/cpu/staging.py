@@ -1,7 +1,8 @@
 """Search rows that have not been prepared, by coding a few at a time as groups of queries pass over them.
 
 The codes lose so little that only the queries need slack: bytes are compared exactly, and the rest in float32.
-A row whose cosine distances have no bounds is coded as NaN, which survives for every query.
+A row whose cosine distances have no bounds is coded as NaN, which survives for every query. So are the first k rows
+of zeros. Later ones tie with those and lose, so they are coded as infinite.
 """
 
 import math
@@ -139,7 +140,7 @@ def nearest_abreast(
     spans, rest = cut(rest, sizes[4])
     unit = measure.metric == COSINE
     centred = max(queries.item_size, rows.item_size) == 8 and not unit
-    centre = rest[: sizes[5] if centred else 0].view(np.float64)
+    centre, zeros = rest[: sizes[5] if centred else 0].view(np.float64), rest[: np.int64(unit)]
     _find_centre(queries, len(radii), centre)
     terms[:] = 0
     finite, count, own = True, len(radii), lists[:SHORT]
@@ -147,17 +148,17 @@ def nearest_abreast(
         starts = range(base, min(count, base + SHORT * len(groups)), SHORT)
         for number, query in enumerate(starts):
             group = group_of(search, number)
-            finite &= _code(
-                form, queries, query, min(count, query + SHORT), unit, centre, asked, own, np.bool_(True)
-            )
+            zeros[:], stop = SHORT, min(count, query + SHORT)
+            finite &= _code(form, queries, query, stop, zeros, centre, asked, own, np.bool_(True))
             begin(search, group, query, radii, asked, np.int64(0))
             _give_terms(
                 search, group, own, min(SHORT, count - query), underflow, rounding * (centred or unit)
             )
+        zeros[:] = distances.shape[1]
         for start in range(first, last, tile):
             stop = min(last, start + tile)
             if not base or last - first > tile:
-                finite &= _code(form, rows, start, stop, unit, centre, codes, terms, np.bool_(False))
+                finite &= _code(form, rows, start, stop, zeros, centre, codes, terms, np.bool_(False))
             spans[0], spans[1] = 0, stop - start
             run = Run(codes, terms.view(np.float32), False, start)
             for number, query in enumerate(starts):
@@ -186,15 +187,18 @@ def _code(
     rows: Matrix,
     first: int,
     last: int,
-    unit: bool,
+    zeros: np.ndarray,
     centre: np.ndarray,
     words: np.ndarray,
     terms: np.ndarray,
     are_queries: bool,
 ) -> bool:
-    """Write the codes of some rows or queries, and the own terms of bytes. Tell whether all are finite."""
-    if unit:
-        return _as_unit_length(rows, first, last, words)
+    """Write the codes of some rows or queries, and the own terms of bytes. Tell whether all are finite.
+
+    ``zeros`` is empty, or under cosine counts down the rows of zeros that are still wanted.
+    """
+    if len(zeros):
+        return _as_unit_length(rows, first, last, zeros, words)
     if form.comparison != SQUARES_UINT8:
         return _as_float32(rows, first, last, centre, words)
     # |x - q|^2 = |x - 128|^2 + (|q|^2 - |128|^2) - 2 x.(q - 128), also over the zeros that pad both to a vector.
@@ -236,7 +240,7 @@ def _as_float32(rows: Matrix, first: int, last: int, centre: np.ndarray, points:
 
 
 @inline
-def _as_unit_length(rows: Matrix, first: int, last: int, points: np.ndarray) -> bool:
+def _as_unit_length(rows: Matrix, first: int, last: int, zeros: np.ndarray, points: np.ndarray) -> bool:
     """Scale rows to length 1 and round them to float32."""
     finite, count = True, last - first
     for place in range(0, count, STACK):
@@ -247,11 +251,16 @@ def _as_unit_length(rows: Matrix, first: int, last: int, points: np.ndarray) -> 
         squares = row_totals(lanes)
         factors, unsafe = one_for_each_row(1, np.float64) / root(squares), unsafe_lanes(squares)
         for lane in range(min(STACK, count - place)):
-            row, factor = first + place + lane, lane_of(factors, lane)
+            row, factor, shift = first + place + lane, lane_of(factors, lane), 0.0
             if unsafe >> lane & 1:
-                finite, factor = finite and largest_value(rows, row) < math.inf, math.nan
+                largest = largest_value(rows, row)
+                finite, factor = finite and largest < math.inf, math.nan
+                if largest == 0 and zeros[0]:
+                    zeros[0] -= 1
+                elif largest == 0:
+                    factor, shift = 0.0, math.inf
             for column in range(0, rows.width, 8):
-                point = eight_values(rows, (row * rows.width,), column) * factor
+                point = eight_values(rows, (row * rows.width,), column) * factor + shift
                 store(points, (row - first) * rows.width + column, cast(point, np.float32))
     return finite
 

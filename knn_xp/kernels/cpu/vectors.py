@@ -71,7 +71,7 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, element: An
     return builder.gep(builder.bitcast(data, element.as_pointer()), [position])
 
 
-def _lanes_below(builder: Any, count: Any, lanes: int) -> Any:
+def lanes_below(builder: Any, count: Any, lanes: int) -> Any:
     numbers = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
     return builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32), lanes))
 
@@ -86,7 +86,7 @@ def load_lanes(
     """Read a vector whose lanes from ``count`` on are zero, touching nothing past the array's end."""
     start = address(context, builder, array_type, array, kind.element, position)
     start, loaded = builder.bitcast(start, kind.as_pointer()), cgutils.alloca_once(builder, kind)
-    lanes, size = _lanes_below(builder, count, kind.count), context.get_abi_sizeof(kind.element)
+    lanes, size = lanes_below(builder, count, kind.count), context.get_abi_sizeof(kind.element)
 
     def masked() -> Any:
         # A load that reaches into an unmapped page is very slow even if it is masked, so idle pieces go to the start.
@@ -175,7 +175,7 @@ def store_first(typer: Any, array: Any, position: Any, vector: Any, count: Any) 
         start = builder.bitcast(
             address(context, builder, array, values[0], kind.element, values[1]), kind.as_pointer()
         )
-        name, lanes = f"masked.store.{_suffix(kind)}.p0", _lanes_below(builder, values[3], kind.count)
+        name, lanes = f"masked.store.{_suffix(kind)}.p0", lanes_below(builder, values[3], kind.count)
         with builder.if_else(builder.icmp_signed(">=", values[3], I64(kind.count))) as (whole, partial):
             with whole:
                 builder.store(values[2], start, align=1)
