@@ -278,11 +278,12 @@ def sqrt(values: Array) -> Array:
     return namespace(values).sqrt(values)
 
 
-def power(values: Array, exponent: float) -> Array:
-    """Raise to a power. On the CPU, torch rounds the last few elements of an array differently from the rest."""
+def power(values: Array, exponent: float, *, as_in_c: bool = False) -> Array:
+    """Raise to a power. With ``as_in_c``, NumPy uses the C library's ``pow``, as kernels do, and not a faster one."""
     if is_torch_array(values) and values.device.type == "cpu":
-        return namespace(values).asarray(values.numpy() ** exponent)
-    return values**exponent
+        # On the CPU, torch rounds the last few elements of an array differently from the rest.
+        return namespace(values).asarray(power(values.numpy(), exponent, as_in_c=as_in_c))
+    return np.float_power(values, exponent) if as_in_c and namespace(values) is np else values**exponent
 
 
 def divide(values: Array, divisor: float) -> Array:

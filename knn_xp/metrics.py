@@ -37,6 +37,16 @@ class Metric(NamedTuple):
     name: str
     p: float
 
+    @property
+    def needs_pow(self) -> bool:
+        """Whether terms take a library's power. Kernels have only products and roots, which all round alike."""
+        return self.name == "minkowski" and not (1 < self.p <= 8 and self.p % 0.5 == 0)
+
+    @property
+    def norm(self) -> float:
+        """The order of the norm in which kernels screen: 0, 1, 2 or infinity."""
+        return self.p if self.name != "minkowski" else 1.0 if self.p < 2 else 2.0
+
     def distance(self, left: Array, right: Array) -> Array:
         """Return the deciding distances between rows of shape (..., columns), broadcast together."""
         xp, width = namespace(left), left.shape[-1]
@@ -64,16 +74,18 @@ class Metric(NamedTuple):
         if self.p == 2:
             return ordered_sum(gaps * gaps)
         sizes = namespace(gaps).abs(gaps)
-        # Small whole powers are much faster by multiplication.
-        return ordered_sum(math.prod([sizes] * int(self.p)) if self.p in (3, 4, 5) else power(sizes, self.p))
+        if self.needs_pow:
+            return ordered_sum(power(sizes, self.p))
+        terms = math.prod([sizes] * (int(self.p) - 1), start=sizes)
+        return ordered_sum(terms * sqrt(sizes) if self.p % 1 else terms)
 
     def _root(self, sums: Array) -> Array:
-        return sqrt(sums) if self.p == 2 else power(sums, 1 / self.p)
+        return sqrt(sums) if self.p == 2 else power(sums, 1 / self.p, as_in_c=not self.needs_pow)
 
     def reach(self, width: int, norm: float) -> Reach:
         """Bound the ``norm`` of the difference of two rows by their deciding distance.
 
-        For cosine the rows are first scaled to length 1. ``norm`` is ``self.p`` or 2.
+        For cosine the rows are first scaled to length 1. ``norm`` is ``self.norm`` or 2.
         """
         # Each term is rounded a few times, and passes through at most `width` additions.
         rounding = (width + 64) * 2.0**-50
@@ -86,6 +98,10 @@ class Metric(NamedTuple):
             rounding = math.expm1(min(700.0, (rounding + 2.0**-40) / min(self.p, 1.0)))
         between_norms = max(1.0, width ** min(1.0, 1 / norm - 1 / self.p))
         return Reach(between_norms * (1 + rounding), width * 2.0**-1020, root=self.name == "sqeuclidean")
+
+    def spread(self, width: int) -> float:
+        """Bound how many times longer in ``self.norm`` a difference can be than another that is no nearer."""
+        return 1.0 if self.norm == self.p else float(width ** (1 / self.norm - 1 / self.p)) * (1 + 2.0**-20)
 
 
 _PLAIN = {

@@ -101,14 +101,31 @@ def deciding_distances(X, queries, metric="euclidean", p=None):
         if metric == "chebyshev":
             return gaps.max(axis=-1)
         p = p or (1 if metric == "manhattan" else 2)
-        sums = _lane_sum(gaps**p)
+        sums = _lane_sum(_terms(gaps, p))
         if metric in ("manhattan", "sqeuclidean"):
             return sums
-        roots, extreme = sums ** (1 / p), _is_extreme(sums)
+        roots, extreme = _root(sums, p), _is_extreme(sums)
         largest = gaps[extreme].max(axis=-1)
-        redone = largest * _lane_sum(_shrunk(gaps[extreme]) ** p) ** (1 / p)
+        redone = largest * _root(_lane_sum(_terms(_shrunk(gaps[extreme]), p)), p)
         roots[extreme] = np.where(np.isinf(largest), np.inf, redone)
         return roots
+
+
+def goes_by_products(p):
+    return p in [halves / 2 for halves in range(2, 17)]
+
+
+def _terms(gaps, p):
+    if not goes_by_products(p):
+        return gaps**p
+    terms = gaps
+    for _ in range(int(p) - 1):
+        terms = terms * gaps
+    return terms if p == int(p) else terms * np.sqrt(gaps)
+
+
+def _root(sums, p):
+    return np.sqrt(sums) if p == 2 else np.float_power(sums, 1 / p)
 
 
 def _is_extreme(sums):

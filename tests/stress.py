@@ -24,7 +24,7 @@ from tests.plans import force_plan, watch
 from tests.samples import always_planned
 
 METRICS = ["euclidean"] * 6 + ["sqeuclidean", "manhattan", "chebyshev", "cosine"] * 2 + ["hamming"] * 2
-METRICS += ["minkowski"]
+METRICS += ["minkowski"] * 3
 # The slower a backend is on small arrays, the fewer cases it gets.
 BACKENDS = ["numpy"] * 940 + ["torch"] * 48 + ["strict:device1"] * 5 + ["strict:no_float64"] * 5 + ["jax"] * 2
 # Either side of each limit on a sum of integers.
@@ -78,7 +78,7 @@ def run_case(seed, number, notes, backends):
         queries = None
     metric = {"metric": pick(rng, METRICS)}
     if metric["metric"] == "minkowski":
-        metric["p"] = pick(rng, [0.5, 1.5, 3, 400])
+        metric["p"] = pick(rng, [0.5, 1.5, 1.5, 1.7, 2.5, 3, 3, 8, 400])
     expected = oracle.deciding_distances(X, X if queries is None else queries, **metric)
     k = _between(rng, 1, min(rows - (queries is None), pick(rng, [20, 20, 20, 200, rows])))
     options = {"engine": knn.engine, "n_jobs": pick(rng, [1, 1, 1, 2, 5]), "copy": rng.random() < 0.5}
@@ -110,7 +110,7 @@ def run_case(seed, number, notes, backends):
             with pytest.raises(ValueError, match="exceed the largest float64"):
                 index.search(asked, k)
             paths.add("distances beyond float64")
-        elif "p" in metric:
+        elif "p" in metric and not (oracle.goes_by_products(metric["p"]) and knn.xp.library == "numpy"):
             _check_up_to_rounding(knn.fetch(index.search(asked, k)), expected, ranked[:, :k])
         elif rng.random() < 0.08:
             radius = float(pick(rng, ranked[:, k - 1]))

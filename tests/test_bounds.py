@@ -50,6 +50,8 @@ def make_case(engine, number):
     metric = {"metric": pick(rng, METRICS)}
     if engine == "portable" and metric["metric"] == "hamming":
         metric = {"metric": "minkowski", "p": pick(rng, [0.5, 1.5, 3, 400])}
+    elif engine == "compiled" and number % 8 == 7:
+        metric = {"metric": "minkowski", "p": pick(rng, [1.5, 2.5, 3, 8])}
     index = kx.Index(X, engine=engine, expected_queries=0, copy=False, **metric)
     planner = plans.RandomPlanner(rng, index._training, engine)
     plan = next(plan for plan in iter(planner.draw, None) if plan.code)
@@ -277,6 +279,8 @@ MARGINS = [
     ("lower bounds", "cancellation", altering_format(cancellation=0.0)),
     ("upper bounds", "slack", without_term(ABOVE)),
     ("upper bounds", "cancellation", altering_format(cancellation=0.0)),
+    ("upper bounds", "spread", altering_format(spread=1.0)),
+    ("staging", "spread", altering(staging, "format_of", lambda form: form._replace(spread=1.0))),
     ("scan", "the slack of points", without_slack(code_screen.CodeScreen, "_encode")),
     ("packets", "the slack of points", without_slack(code_screen.CodeScreen, "_encode")),
     ("packets", "slack below", without_term(BELOW)),

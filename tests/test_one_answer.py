@@ -26,6 +26,19 @@ def test_backend_and_engine(knn, metric):
     oracle.assert_identical(found, [values[:8] for values in baseline("heavy tails", metric)])
 
 
+@pytest.mark.parametrize("p", [1.5, 3, 7.5])
+@pytest.mark.parametrize("name", NAMES)
+def test_both_engines_take_the_same_powers(name, p):
+    (X, queries), options = sample(name), {"metric": "minkowski", "p": p}
+    index = kx.Index(X, engine="compiled", expected_queries=10**7, **options)
+    found = index.search(queries, K)
+    assert "compiled engine" in index.plan
+    portable = kx.kneighbors(X, queries[:4], K, engine="portable", **options)
+    oracle.assert_identical([values[:4] for values in found], portable)
+    matrix = kx.pairwise_distances(queries[:4], X, engine="compiled", **options)
+    np.testing.assert_array_equal(np.take_along_axis(matrix, portable.indices, axis=1), portable.distances)
+
+
 def test_angles_that_differ_only_by_rounding(knn):
     X, queries = sample("far clusters")
     found = knn.search(knn.index(X, metric="cosine"), queries, K)

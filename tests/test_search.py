@@ -79,7 +79,7 @@ def test_a_tiny_search_of_a_prepared_index_skips_the_screen(metric, dtype):
     answer, plan = oracle.kneighbors(X, queries, 4, metric, p), index.plan
     oracle.assert_matches(index.search(queries, 4), answer, metric)
     oracle.assert_matches(index.search(queries[1], 4), [values[1] for values in answer], metric)
-    assert "directly" in index.plan or metric in ("hamming", "minkowski")
+    assert "directly" in index.plan or metric == "hamming"
     with pytest.raises(ValueError, match="queries contains NaN"):
         index.search(queries * np.nan, 4)
     index.search(X, 4)

@@ -143,7 +143,7 @@ def _search(
 
 def _all_distances(metric: Metric, queries: np.ndarray, rows: np.ndarray, engine: str) -> np.ndarray:
     """Return the very distances that a search reports, which `pairwise_distances` only comes close to."""
-    if metric.name != "minkowski" and wants_kernels(engine, len(queries) * rows.size):
+    if not metric.needs_pow and wants_kernels(engine, len(queries) * rows.size):
         from knn_xp.kernels.cpu.pairwise import distance_matrix
 
         return distance_matrix(metric, queries, rows)

@@ -165,7 +165,9 @@ def _kernel_costs(
     metric: Metric, height: int, length: int, width: int, dtypes: tuple[np.dtype, ...]
 ) -> dict[_Way | None, float]:
     """Return the cost of each way that takes panels and, under None, of measuring pair by pair."""
-    ways = [_KERNEL_PRODUCTS] * (metric.p == 2) + [_KERNEL_DIFFERENCES] * (metric.name != "cosine")
+    ways = [_KERNEL_PRODUCTS] * (metric.p == 2) + [_KERNEL_DIFFERENCES] * (
+        metric.name not in ("cosine", "minkowski")
+    )
     costs: dict[_Way | None, float] = {
         way: way.cost(height, -(-length // LANES) * LANES, width) for way in ways
     }
@@ -196,8 +198,7 @@ def _measure(left: Array, right: Array, matrix: Array, setting: Setting, engine:
     directly = height * PORTABLE.direct_work(metric, length, width, item_size(left), height, 1)
     cost = min(directly, _LIBRARY_PRODUCTS.cost(height, length, width) if metric.p == 2 else math.inf)
     loaded = engine == "auto" and _KERNELS in sys.modules
-    # NumPy's powers differ from the C library's in the last place, so a general p has no kernels.
-    compiled = on_host and metric.name != "minkowski" and (loaded or wants_kernels(engine, cost))
+    compiled = on_host and not metric.needs_pow and (loaded or wants_kernels(engine, cost))
     # In the kernels a bad row gives itself away by its distances, except under Hamming.
     if not compiled or metric.name == "hamming":
         _check_values(left, right)

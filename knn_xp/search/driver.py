@@ -12,14 +12,13 @@ from knn_xp.resources import run
 from knn_xp.search.plan import NotPruning, Plan, Screen, Setting
 from knn_xp.search.prepare import Chunk, Training
 from knn_xp.search.select import Neighbours, merge, renumber, without_self
-from knn_xp.search.zeros import answer_zeros, zero_queries
+from knn_xp.search.zeros import NO_QUERIES, answer_zeros, spare_zeros
 from knn_xp.uploads import fetch, uploads
 
 # Queries that are too few to be worth arranging.
 _FEW = 64
 # Host queries go to a GPU at most this many bytes at a time, so that searching overlaps copying.
 _STREAMED_BYTES = 128 << 20
-_NO_QUERIES = np.empty(0, np.int64)
 
 
 class Request(NamedTuple):
@@ -52,9 +51,11 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
     work, count, k = training.setting.backend.work, request.queries.shape[0], request.searched
     # A job that has nothing to share out or to merge is often over in microseconds.
     simple = 0 < count <= _most_at_once(request, training.setting) and (count <= _FEW or plan.guide is None)
-    may_be_zeros = count > _FEW and work is HOST and training.setting.metric.name == "cosine"
-    # One is searched all the same, since that is how the rows get checked.
-    zeros = zero_queries(request.queries)[1:] if may_be_zeros else _NO_QUERIES
+    zeros = (
+        spare_zeros(training.setting.metric, len(training.rows), request.queries)
+        if work is HOST
+        else NO_QUERIES
+    )
     while simple and not len(zeros) and (chunk := training.whole(plan, k)):
         if chunk.screen.tiling(count, k, request.queries) != (count, 1):
             break

@@ -116,11 +116,18 @@ class Engine:
 
     def bits(self, metric: Metric, width: int) -> Code | None:
         """Return the format for two-valued rows, if counting differing bits measures this metric."""
-        return self.bit_code if width >= 16 and metric.name not in ("cosine", "chebyshev") else None
+        return (
+            self.bit_code if width >= 16 and metric.name not in ("cosine", "chebyshev", "minkowski") else None
+        )
 
     def projected_code(self, codes: list[Code]) -> Code:
         """Return the coarsest format that can hold principal coordinates, whose sizes differ widely."""
         return next(code for code in codes if code.levels > 500)
+
+
+def within_reach(metric: Metric, rows: int, dimension: float, k: float) -> float:
+    """Estimate the rows that a screen must pass to find ``k``. In another norm than the metric's, they are more."""
+    return max(k, min(rows / 2, 2 * k * 1.15 ** min(dimension, 200))) if metric.name == "minkowski" else k
 
 
 def _direct_work(
@@ -201,8 +208,7 @@ def choose_engine(name: str, training: Training, queries: int) -> Engine:
         from knn_xp.kernels.cuda.engine import engine_for
 
         return engine_for(training)
-    # NumPy's powers differ from the C library's in the last place, so a general p has no kernels.
-    if backend.product is not HOST or metric.name == "minkowski":
+    if backend.product is not HOST or metric.needs_pow:
         return PORTABLE
     rows, width = training.rows.shape
     codes = PORTABLE.codes(metric, width)

@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_xp.compat import Array
 from knn_xp.search.embedding import Embedding
-from knn_xp.search.engines import Code, Engine
+from knn_xp.search.engines import Code, Engine, within_reach
 from knn_xp.search.plan import Plan
 from knn_xp.search.prepare import Training, are_bytes
 from knn_xp.search.survey import SAMPLE_ROWS, Survey
@@ -136,6 +136,9 @@ class Options:
                 survivors = min(
                     self._rows, k * math.exp(min(20.0, 12 * math.sqrt(self._width) / code.levels))
                 )
+            if self._metric.name == "minkowski":
+                dimension = survey.dimension if self.surveyed and survey.measurable else self._width
+                survivors = within_reach(self._metric, self._rows, dimension, survivors)
             options.append(self._option(code, code.embedding(survey), survivors))
         return options
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knn_xp.metrics import get_metric
+from knn_xp.metrics import Metric, get_metric
 from knn_xp.search.engines import kernels_loaded
 from knn_xp.search.plan import Setting
 from knn_xp.search.select import Neighbours
@@ -33,15 +33,15 @@ def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, A
 def search_tiny(rows: np.ndarray, queries: np.ndarray, k: int, setting: Setting) -> Neighbours | None:
     """Do `search_small` for the rows of an index, if no screen could be quicker however well prepared."""
     metric, _, resources = setting
-    if not kernels_loaded() or metric.name == "minkowski" or resources.memory < 5 * SMALL_MEMORY:
+    if not kernels_loaded() or metric.needs_pow or resources.memory < 5 * SMALL_MEMORY:
         return None
-    search = _search_for(metric.name, rows.shape, queries.shape, (rows.dtype, queries.dtype), k, False)
+    search = _search_for(metric, rows.shape, queries.shape, (rows.dtype, queries.dtype), k, False)
     return search(rows, queries, resources.threads) if search and search.beats_any_screen else None
 
 
 @functools.lru_cache(256)
 def _search_for(
-    metric: str,
+    metric: Metric | str,
     shape: tuple[int, ...],
     asked: tuple[int, ...],
     dtypes: tuple[np.dtype, np.dtype],
@@ -54,5 +54,7 @@ def _search_for(
         return None
     if not (0 < k <= shape[0] - own and asked[1] == shape[1] and 0 not in asked):
         return None
-    search = SmallSearch(get_metric(metric), shape, asked[0], dtypes, k, own)
+    search = SmallSearch(
+        get_metric(metric) if isinstance(metric, str) else metric, shape, asked[0], dtypes, k, own
+    )
     return search if search.may_fit else None

@@ -3,16 +3,28 @@
 import numpy as np
 
 from knn_xp.compat import slices
+from knn_xp.metrics import Metric
 from knn_xp.search.select import Neighbours
 
-_AT_ONCE = 1 << 15
+NO_QUERIES = np.empty(0, np.int64)
+# In values: a block to look through, and what a search can measure in the time it takes to leave queries out.
+_AT_ONCE, _WORTH_SPARING = 1 << 15, 1 << 21
 
 
-def zero_queries(queries: np.ndarray) -> np.ndarray:
-    """Return the numbers of the rows that hold only zeros."""
+def spare_zeros(metric: Metric, rows: int, queries: np.ndarray) -> np.ndarray:
+    """Return the numbers of the queries of zeros, if there are enough to be worth leaving out.
+
+    The first is never among them, since searching for it is how the rows get checked.
+    """
+    if metric.name != "cosine":
+        return NO_QUERIES
+    least = _WORTH_SPARING // (rows * (queries.shape[1] + 40))
+    if len(queries) <= 4 * least + 1:
+        return NO_QUERIES
     possible = np.flatnonzero((queries[:, 0] == 0) & (queries[:, queries.shape[1] // 2] == 0))
     blocks = (possible[part] for part in slices(len(possible), _AT_ONCE // queries.shape[1]))
-    return np.concatenate([possible[:0], *(block[~(queries[block] != 0).any(axis=1)] for block in blocks)])
+    zeros = np.concatenate([NO_QUERIES, *(block[~(queries[block] != 0).any(axis=1)] for block in blocks)])
+    return zeros[1:] if len(zeros) > least else NO_QUERIES
 
 
 def answer_zeros(best: Neighbours, zeros: np.ndarray, first_own: int | None) -> None:

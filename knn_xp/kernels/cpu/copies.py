@@ -57,10 +57,13 @@ def sampling_step(count: int, width: int, work: float, memory: int) -> int:
 
 def distinct_rows(rows: np.ndarray, step: int) -> int:
     """Estimate the distinct rows from every ``step``-th. Unless that shows many copies, the estimate is all."""
-    size, distinct = -(-len(rows) // step), _sets_of(rows, step)[0]
-    # Among D equally common rows, about size**2 / 2D of a small sample are repeats.
-    estimate = max(distinct, size * distinct // (2 * (size - distinct) or 1))
-    return min(estimate, len(rows) - 1) if distinct < size - 2 else len(rows)
+    size, (distinct, lists) = -(-len(rows) // step), _sets_of(rows, step)
+    if distinct >= size - 2:
+        return len(rows)
+    # The rows seen once and twice tell how many were not seen (Chao's estimate), however common some others are.
+    _, once, twice = np.bincount(lists[1, 1 : distinct + 1] - lists[1, :distinct], minlength=3)[:3].tolist()
+    unseen = min(once * (step - 1), once * (once - 1) // (2 * twice) if twice else len(rows))
+    return int(min(distinct + unseen, len(rows) - 1))
 
 
 def worth_thinning(rows: np.ndarray, work: float, memory: int) -> bool:

@@ -12,11 +12,12 @@ from knn_xp.kernels.cpu.staging import words_of
 from knn_xp.kernels.cpu.vectors import SHORT
 from knn_xp.metrics import Metric
 from knn_xp.search.embedding import MOST_COLUMNS
-from knn_xp.search.engines import Cost
+from knn_xp.search.engines import Cost, within_reach
 
 # For a pair, by its columns: the deciding distance of floats and of bytes, the same for cosine, and an estimate.
 _DECIDE = Cost(1, 0.06 * NARROWER), Cost(1, 0.023 * NARROWER)
 _COSINE = Cost(2, 0.07 * NARROWER), Cost(3, 0.04 * NARROWER)
+_POWERS = Cost(18, 0.15 * NARROWER)
 _ESTIMATE = Cost(0.9, 0.022 * NARROWER)
 # For a row: against 16 queries, by its words; and to be coded, by its columns.
 _AGAINST_A_GROUP, _CODE = Cost(0.9 * NARROWER, 0.17 * NARROWER), Cost(0.5, 0.015)
@@ -46,21 +47,22 @@ def singly_and_abreast(
     in_bytes, size = item_bytes == 1, rows * width * item_bytes
     fetch = size * (_FAR_BYTE if size > CACHED_BYTES else _CACHED_BYTE)
     singly = fetch / min(batch, TOGETHER) + _SELECT_SINGLY(k)
-    cosine = metric.name == "cosine"
-    decide = (_COSINE if cosine else _DECIDE)[in_bytes](width)
+    cosine, powers = metric.name == "cosine", metric.name == "minkowski"
+    decide = _POWERS(width) if powers else (_COSINE if cosine else _DECIDE)[in_bytes](width)
     # Rows that are picked from beyond the cache must be fetched again.
     again = (size > CACHED_BYTES) / max(1, min(batch, _SHARING) * k / max(rows, 1))
     verify = decide + again * width * item_bytes * _CACHED_BYTE
     if metric.name == "hamming" or width > MOST_COLUMNS:
         return singly + rows * decide, math.inf
-    estimates = item_bytes == 4 and not cosine and estimates_pay(rows, width, k)
+    estimates = item_bytes == 4 and not (cosine or powers) and estimates_pay(rows, width, k)
     singly += rows * _ESTIMATE(width) + k * verify if estimates else rows * decide
     # Setting a group's queries side by side takes about as long as 30 rows do.
     group = _GROUP + (rows + 30) * _AGAINST_A_GROUP(words_of(metric, width, in_bytes))
     code = (_CODE_COSINE if cosine else _CODE)(width)
     abreast = (_BLOCK + -(-batch // SHORT) * group) / batch + (fetch + rows * code) / min(batch, _SHARING)
     select = selection_work(rows, k) * math.sqrt(SHORT / min(batch, SHORT))
-    return singly, abreast + select + (0 if in_bytes and not cosine else k * verify)
+    verified = 0 if in_bytes and not (cosine or powers) else within_reach(metric, rows, width, k)
+    return singly, abreast + select + verified * verify
 
 
 class Way(NamedTuple):

@@ -140,10 +140,11 @@ def _search(
     memory: np.ndarray,
 ) -> bool:
     """Share out blocks of queries or parts of the rows. Parts after the first put their answers in ``memory``."""
-    measure, width, query_size = Measure(int(figures[0]), int(figures[1])), int(figures[2]), int(figures[3])
-    rows, first, last = Matrix(row_data, int(figures[4]), width), int(figures[5]), int(figures[6])
-    abreast, block, parts = figures[7] > 0, int(figures[8]), int(figures[9])
-    seats, words, (count, k) = int(figures[10]), int(figures[11]), distances.shape
+    measure = Measure(int(figures[0]), int(figures[1]), int(figures[2]))
+    width, query_size = int(figures[3]), int(figures[4])
+    rows, first, last = Matrix(row_data, int(figures[5]), width), int(figures[6]), int(figures[7])
+    abreast, block, parts = figures[8] > 0, int(figures[9]), int(figures[10])
+    seats, words, (count, k) = int(figures[11]), int(figures[12]), distances.shape
     tally, own = memory[: 2 * LINE].view(np.int64), memory[2 * LINE + seat * words :][:words]
     spare = memory[2 * LINE + seats * words :]
     if not seat:
@@ -164,11 +165,11 @@ def _search(
         low, high = first + (last - first) * part // parts, first + (last - first) * (part + 1) // parts
         if abreast:
             finite = nearest_abreast(
-                figures[12:], measure, queries, rows, low, high, reach, near, near_rows, rest
+                figures[13:], measure, queries, rows, low, high, reach, near, near_rows, rest
             )
         else:
             finite = nearest_singly(
-                figures[12:], measure, queries, rows, low, high, reach, near, near_rows, rest
+                figures[13:], measure, queries, rows, low, high, reach, near, near_rows, rest
             )
         if not finite:
             tally[1] = False

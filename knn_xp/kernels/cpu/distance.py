@@ -19,6 +19,7 @@ from knn_xp.kernels.cpu.matrix import (
     sized,
     values,
 )
+from knn_xp.kernels.cpu.powers import measure_powers, rescaled
 from knn_xp.kernels.cpu.ranges import is_safe, unsafe_lanes
 from knn_xp.kernels.cpu.short import short_row, short_sums
 from knn_xp.kernels.cpu.stacks import STACK, for_each_row, load_8, load_16, row_totals, zeros_8
@@ -39,7 +40,7 @@ from knn_xp.kernels.cpu.vectors import (
 )
 from knn_xp.metrics import LANES, NAMES, Metric
 
-EUCLIDEAN, COSINE, HAMMING = (NAMES.index(name) for name in ("euclidean", "cosine", "hamming"))
+EUCLIDEAN, MINKOWSKI, COSINE, HAMMING = map(NAMES.index, ("euclidean", "minkowski", "cosine", "hamming"))
 # Norms are the orders 1 and 2, and these for a count of differences and for the maximum.
 COUNT_NORM, MAX_NORM = 0, 3
 # A stack of bytes pays up to this many columns for each row in it.
@@ -50,10 +51,11 @@ _FETCHED_COLUMNS, _FAR_BYTES, _CLOSE_ROWS = 256, 1 << 24, 128
 
 
 class Measure(NamedTuple):
-    """A metric as kernels take it: its place in ``NAMES``, and its norm."""
+    """A metric as kernels take it: its place in ``NAMES``, its norm, and twice its order if that is finite."""
 
     metric: int
     norm: int
+    halves: int
 
 
 class _Four(NamedTuple):
@@ -65,7 +67,8 @@ class _Four(NamedTuple):
 
 
 def measure_of(metric: Metric) -> Measure:
-    return Measure(NAMES.index(metric.name), int(min(metric.p, MAX_NORM)))
+    halves = int(2 * metric.p) if metric.p < math.inf else 0
+    return Measure(NAMES.index(metric.name), int(min(metric.norm, MAX_NORM)), halves)
 
 
 @inline
@@ -216,18 +219,21 @@ def measure_rows(
 
     Except for Hamming, a distance is not finite if either of its rows is not.
     """
-    count, norm = len(distances), measure.norm
+    count, norm, halves = len(distances), measure.norm, measure.halves
     job = left, i, right, listed, first, distances
     fetch_first(right, listed)
     if measure.metric == COSINE:
         measure_cosines(*job)
+        return
+    if measure.metric == MINKOWSKI:
+        measure_powers(halves, *job)
         return
     if count == 1 and measure.metric == EUCLIDEAN:
         # A lone row is quicker without the vectors, whose writes and reads would wait for each other.
         row = listed[0] if len(listed) else first
         squares = pair_sum(np.int64(2), left, i, right, np.int64(row))
         safe = is_safe(squares) or max(left.item_size, right.item_size) < 8
-        distances[0] = math.sqrt(squares) if safe else _scaled_euclidean(left, i, right, np.int64(row))
+        distances[0] = math.sqrt(squares) if safe else rescaled(halves, left, i, right, np.int64(row))
         return
     if norm == 2 and in_bytes(left, right) and left.width <= _STACKED_BYTES * min(count, STACK):
         _byte_squares(*job)
@@ -251,8 +257,8 @@ def measure_rows(
             unsafe = unsafe_lanes(sums) & ((1 << min(8, count - start)) - 1)
             while unsafe:
                 place, unsafe = start + lowest_bit(unsafe), unsafe & (unsafe - 1)
-                distances[place] = _scaled_euclidean(
-                    left, i, right, listed[place] if len(listed) else first + place
+                distances[place] = rescaled(
+                    halves, left, i, right, listed[place] if len(listed) else first + place
                 )
 
 
@@ -265,18 +271,3 @@ def finish_sums(measure: Measure, width: int, sums: np.ndarray) -> None:
     elif measure.metric == EUCLIDEAN:
         for place in range(len(sums)):
             sums[place] = math.sqrt(sums[place])
-
-
-@helper
-def _scaled_euclidean(left: Matrix, i: int, right: Matrix, j: int) -> float:
-    lanes = splat(0, np.float64)
-    for column in range(0, left.width, LANES):
-        lanes = larger_size(lanes, absolute(values(left, i, column) - values(right, j, column)))
-    largest: float = largest_size(lanes)
-    if not 0 < largest < math.inf:
-        return largest
-    lanes = splat(0, np.float64)
-    for column in range(0, left.width, LANES):
-        gaps = (values(left, i, column) - values(right, j, column)) / largest
-        lanes = lanes + gaps * gaps
-    return largest * math.sqrt(total(lanes))

@@ -18,7 +18,7 @@ _INTEGER_STEP = _STEP * (1 if HAS_VNNI else 2)
 
 def _codes(metric: Metric, width: int) -> list[Code]:
     differences = Code("float32", Cost(8 * _STEP, 1.1 * _STEP), 2.0**22)
-    if metric.p != 2:
+    if metric.norm != 2:
         as_bytes = Code("uint8", Cost(6 * _STEP, _INTEGER_STEP / 2), 50, 1)
         return [as_bytes] if metric.p == 0 else [differences] if width <= 16 else [as_bytes, differences]
     if width <= 4:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import COSINE, EUCLIDEAN, HAMMING, MAX_NORM, Measure, accumulate
+from knn_xp.kernels.cpu.distance import COSINE, EUCLIDEAN, HAMMING, MAX_NORM, MINKOWSKI, Measure, accumulate
 from knn_xp.kernels.cpu.jit import helper, inline
 from knn_xp.kernels.cpu.matrix import CACHED_BYTES, Matrix
 from knn_xp.kernels.cpu.stacks import STACK, for_each_row, load_16, row_sizes, row_totals, stack_at, zeros_16
@@ -15,7 +15,7 @@ from knn_xp.search.embedding import MOST_COLUMNS
 
 @inline
 def can_estimate(measure: Measure, queries: Matrix, rows: Matrix) -> bool:
-    norm_of_differences = measure.metric != COSINE and measure.metric != HAMMING
+    norm_of_differences = measure.metric not in (MINKOWSKI, COSINE, HAMMING)
     return norm_of_differences and queries.item_size == rows.item_size == 4 and rows.width <= MOST_COLUMNS
 
 
@@ -40,7 +40,7 @@ def estimate(
 
     Unless ``following`` is empty, it gets those from row ``i + 1``, for which the others are not read again.
     """
-    euclidean = Measure(EUCLIDEAN, 2)
+    euclidean = Measure(EUCLIDEAN, 2, 4)
     if measure.metric != EUCLIDEAN:
         _in_stacks(measure, left, i, right, first, estimates, following)
     elif len(following):

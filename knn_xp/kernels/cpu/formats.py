@@ -38,6 +38,7 @@ class Format(NamedTuple):
 
     ``cancellation`` bounds the rounding in a score made from a product, as a share of the two own terms.
     ``stretch`` exceeds 1 by more than any other rounding in a score or a slack, relative to its size.
+    ``spread`` is the metric's, and widens upper bounds.
     """
 
     code: int
@@ -46,6 +47,7 @@ class Format(NamedTuple):
     words: int
     cancellation: float
     stretch: float
+    spread: float
 
 
 _FORMATS = {
@@ -70,9 +72,11 @@ def code_bytes(name: str | None, width: int) -> int:
     return 4 * (-(-width // VALUES_IN_A_WORD[code]) + ROW_TERMS)
 
 
-def format_of(name: str | None, norm: int, width: int) -> Format:
+def format_of(name: str | None, norm: int, width: int, spread: float = 1.0) -> Format:
     code, comparison = _FORMATS[name or "", norm]
     summation = (width + 32) * 2.0**-23
     # Integer products are exact, and leave a dozen float32 roundings in a score.
     cancellation = summation if comparison == DOT_FLOAT32 else 2.0**-20 if comparison <= SUM_UINT8 else 0.0
-    return Format(code, comparison, norm, -(-width // VALUES_IN_A_WORD[code]), cancellation, 1 + summation)
+    return Format(
+        code, comparison, norm, -(-width // VALUES_IN_A_WORD[code]), cancellation, 1 + summation, spread
+    )

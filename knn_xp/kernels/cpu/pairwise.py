@@ -146,9 +146,9 @@ def _fill(
     distances: np.ndarray,
 ) -> bool:
     """Fill in ``distances`` in shares of its longer side, and tell whether all are finite."""
-    measure, (height, length) = Measure(figures[0], figures[1]), distances.shape
+    measure, (height, length) = Measure(figures[0], figures[1], figures[2]), distances.shape
     left, right = Matrix(left_data, left_size, width), Matrix(right_data, right_size, width)
-    estimates = figures[2] > 0 and width <= _MOST_ESTIMATED and can_estimate(measure, left, right)
+    estimates = figures[3] > 0 and width <= _MOST_ESTIMATED and can_estimate(measure, left, right)
     least, most = (_LEAST_ESTIMATE, _LARGEST_ESTIMATE) if estimates else (0.0, _LARGEST)
     down, across = (seats, 1) if 2 * height >= length else (1, seats)
     if not seat:

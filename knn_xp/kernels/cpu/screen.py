@@ -53,7 +53,9 @@ class CodeScreen:
         rows = as_held(rows, setting.resources.threads)
         (count, width), measure = rows.shape, measure_of(setting.metric)
         self._embedding, self._allowance, self._resources = plan.embedding, plan.allowance, setting.resources
-        self._form = form = format_of(plan.code, measure.norm, plan.embedding.width)
+        self._form = form = format_of(
+            plan.code, measure.norm, plan.embedding.width, setting.metric.spread(width)
+        )
         depth = 0 if plan.guide is None else max(0, (count // plan.leaf_rows).bit_length() - 1)
         self._guide, self._tree = plan.guide if depth else None, empty_tree(count, depth)
         self._guide_leads = _leads(self._guide, plan.embedding)
@@ -76,7 +78,7 @@ class CodeScreen:
             _pack(*codes, self._panels, block.start)
 
         run(fill, self._blocks(rows), self._resources.threads)
-        reach = setting.metric.reach(width, setting.metric.p)
+        reach = setting.metric.reach(width, setting.metric.norm)
         # Box distances are sums of up to 32 terms, which the format's stretch also covers.
         self._judge = Judge(
             measure, as_matrix(rows), order, reach, plan.embedding.scale ** bool(measure.norm), form.stretch

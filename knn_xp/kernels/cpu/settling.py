@@ -4,7 +4,7 @@ import numpy as np
 
 from knn_xp.kernels.cpu.bounds import lower_bounds, row_in, screen_radius
 from knn_xp.kernels.cpu.deferred import measure_deferred
-from knn_xp.kernels.cpu.distance import finish_sums
+from knn_xp.kernels.cpu.distance import MINKOWSKI, finish_sums
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.groups import Group, Search, group_of, of_row, scratch_of
 from knn_xp.kernels.cpu.jit import inline, layer
@@ -59,7 +59,8 @@ def settle_group(search: Search, number: int, first: int, count: int, is_last: b
         found, radius = _list_places(owners, count, lane, places), group.terms[RADIUS * SHORT + lane]
         own = np.uint64(number * SHORT + lane)
         deferred.counts[own] = 0
-        if group.terms[ABOVE * SHORT + lane] == 0 and _list_exact_scores(search, group, lane, places, found):
+        exact = group.terms[ABOVE * SHORT + lane] == 0 and judge.measure.metric != MINKOWSKI
+        if exact and _list_exact_scores(search, group, lane, places, found):
             keep_best(best, best_rows, search.ranking, found)
             checked = found
             if not is_last:

@@ -15,6 +15,7 @@ from knn_xp.kernels.cpu.matrix import as_held, copied_bytes, held_dtype
 from knn_xp.metrics import Metric
 from knn_xp.search.select import Neighbours
 from knn_xp.search.small import SMALL_MEMORY
+from knn_xp.search.zeros import spare_zeros
 
 # The nanoseconds of work that two threads get done while a prepared screen is still being called.
 _CALLING_A_SCREEN = 7e4
@@ -48,6 +49,8 @@ class SmallSearch:
         Without ``most_threads``, the environment says how many may be used.
         """
         if not self._may_copy and (copied_bytes(X) or copied_bytes(queries)):
+            return None
+        if len(spare_zeros(self._job[0], len(X), queries)):
             return None
         distinct = self._step and self._thinned(X)
         if not (distinct or self._as_it_is):

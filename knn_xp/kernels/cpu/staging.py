@@ -81,7 +81,7 @@ _BYTES_IN_A_WORD = 4 if HAS_VNNI else 2
 
 def words_of(metric: Metric, width: int, in_bytes: bool) -> int:
     """Return the words in a row's code. Bytes are packed, unless too few to repay it or enough to overflow."""
-    squares = metric.p == 2 and metric.name != "cosine"
+    squares = metric.norm == 2 and metric.name != "cosine"
     packed = in_bytes and HAS_INTEGER_PRODUCTS and squares and 8 <= width <= MOST_BYTE_COLUMNS
     return -(-width // _BYTES_IN_A_WORD) if packed else width
 
@@ -90,15 +90,15 @@ def abreast_figures(
     metric: Metric, count: int, rows: int, width: int, in_bytes: bool, k: int, memory: int
 ) -> tuple[tuple[float, ...], int]:
     """Return the figures that `nearest_abreast` takes for so many queries and rows, and its words of memory."""
-    form = format_of("float32", measure_of(metric).norm, width)
+    form = format_of("float32", measure_of(metric).norm, width, metric.spread(width))
     if (words := words_of(metric, width, in_bytes)) < width:
         form = form._replace(comparison=SQUARES_UINT8)
     in_turn = rows * (words + ROW_TERMS) <= min(_ALL_AT_ONCE, memory // 16)
     tile = whole_vectors(rows if in_turn else 1 + _AT_A_TIME // (words + ROW_TERMS))
     runs = runs_to_scout(metric, count, rows, words, k) if in_turn else 0
     room = room_for(count, rows, words, k, memory, in_turn=in_turn)
-    margins = form.stretch, *metric.reach(width, metric.p), 0 if in_bytes else UNDERFLOW, _ROUNDING
-    figures = form.comparison, words, tile, runs, *room, *margins
+    margins = form.stretch, form.spread, *metric.reach(width, metric.norm), 0 if in_bytes else UNDERFLOW
+    figures = form.comparison, words, tile, runs, *room, *margins, _ROUNDING
     return figures, LINE + sum(_stage_sizes(tile, runs, words, width)) + words_in(room)
 
 
@@ -126,8 +126,8 @@ def nearest_abreast(
     """Fill in the answers from a span of the rows, and tell whether all the values were plainly finite."""
     comparison, words, tile, runs = int(figures[0]), int(figures[1]), int(figures[2]), int(figures[3])
     room = Room(int(figures[4]), int(figures[5]), int(figures[6]), int(figures[7]), int(figures[8]))
-    stretch, factor, offset, rooted, underflow, rounding = figures[9:]
-    form = Format(FLOAT32, comparison, measure.norm, words, 0.0, stretch)
+    stretch, spread, factor, offset, rooted, underflow, rounding = figures[9:]
+    form = Format(FLOAT32, comparison, measure.norm, words, 0.0, stretch, spread)
     judge = Judge(measure, rows, memory[:0], Reach(factor, offset, rooted > 0), 1.0, stretch)
     groups, lists, ranking, deferred = divide(memory, room)
     no_terms = lists[:0].view(np.float32)
