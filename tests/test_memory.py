@@ -49,6 +49,11 @@ JOBS = {
     "float queries on bytes": lambda: (random_bytes(200, 400), random_bytes(2_500, 400) * 1.0, {"k": 20}),
     "int8": lambda: (random_bytes(40_000, 64).view(np.int8), random_bytes(600, 64).view(np.int8), {}),
     "cosine with zeros": lambda: (random_bytes(300, 200), np.zeros((30_000, 200)), {"metric": "cosine"}),
+    "many short queries, some zeros": lambda: (
+        random_bytes(50, 2),
+        random_bytes(400_000, 2) // 128,
+        {"metric": "cosine", "k": 1},
+    ),
     "big-endian": lambda: (random_bytes(20_000, 64).astype(">f4"), random_bytes(60, 64), {}),
     "wide rows": lambda: (random_bytes(150, 14_000), random_bytes(6, 14_000), {}),
     "large k": lambda: (random_bytes(9_000, 8), random_bytes(150, 8), {"k": 2_000}),
@@ -66,6 +71,15 @@ def test_awkward_jobs(engine, make):
     X, queries, options = make()
     options |= {"engine": engine, "memory_limit": "4MiB"}
     assert working_memory(lambda: kx.kneighbors(X, queries, **options)) <= 4 * MEBIBYTE
+
+
+@pytest.mark.parametrize("crowded", [slice(0), slice(1, None, 3)])
+def test_a_radius_search_holds_its_answer_twice(engine, crowded):
+    X, queries = random_bytes(2_000, 3), random_bytes(3_000, 3)
+    X[:800] = queries[crowded] = 5
+    index = kx.Index(X, engine=engine, memory_limit="2MiB")
+    answer = sum(values.nbytes for values in index.search_radius(queries, 60))
+    assert working_memory(lambda: index.search_radius(queries, 60)) <= answer + 2 * MEBIBYTE
 
 
 @pytest.mark.parametrize("rows", [12, 3_000])

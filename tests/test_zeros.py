@@ -33,16 +33,24 @@ def test_queries_that_point_away_find_the_first_rows_of_zeros(engine, rows, widt
 @pytest.mark.parametrize("limit", [None, "256KiB"])
 @pytest.mark.parametrize("k", [1, 3, 30])
 def test_a_row_of_zeros_leaves_out_itself(engine, k, limit):
-    X = with_zeros(500, 9, 0.3, np.float32)
+    X = with_zeros(900, 9, 0.3, np.float32)
     found = kx.Index(X, metric="cosine", engine=engine, memory_limit=limit).search(None, k)
     oracle.assert_matches(found, oracle.kneighbors(X, None, k, "cosine"), "cosine")
+
+
+@pytest.mark.parametrize("leave_one_out", [False, True])
+def test_batches_of_queries_each_have_their_zeros(engine, leave_one_out):
+    X = with_zeros(2_000, 9, 0.3, np.float32)
+    queries = None if leave_one_out else -X
+    found = kx.kneighbors(X, queries, 5, metric="cosine", engine=engine, memory_limit="256KiB")
+    oracle.assert_matches(found, oracle.kneighbors(X, queries, 5, "cosine"), "cosine")
 
 
 @pytest.mark.parametrize(("radius", "each"), [(0.5, 0), (1, 200)])
 def test_a_radius_holds_all_rows_or_none(engine, radius, each):
     index = kx.Index(with_zeros(200, 9, 0.3, np.float64), metric="cosine", engine=engine)
-    found = index.search_radius(np.zeros((100, 9)), radius)
-    assert_array_equal(found.indices, np.tile(np.arange(each), 100))
+    found = index.search_radius(np.zeros((2_000, 9)), radius)
+    assert_array_equal(found.indices, np.tile(np.arange(each), 2_000))
 
 
 def test_rows_are_checked_though_every_query_is_zero(engine):

@@ -5,14 +5,12 @@ import math
 import threading
 from typing import NamedTuple, cast
 
-import numpy as np
-
 from knn_xp.compat import HOST, Array, Place, item_size, move, place_of, put_rows, slices, take_rows
 from knn_xp.resources import run
 from knn_xp.search.plan import NotPruning, Plan, Screen, Setting
 from knn_xp.search.prepare import Chunk, Training
 from knn_xp.search.select import Neighbours, merge, renumber, without_self
-from knn_xp.search.zeros import NO_QUERIES, answer_zeros, spare_zeros
+from knn_xp.search.zeros import answer_zeros, worth_looking
 from knn_xp.uploads import fetch, uploads
 
 # Queries that are too few to be worth arranging.
@@ -51,12 +49,8 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
     work, count, k = training.setting.backend.work, request.queries.shape[0], request.searched
     # A job that has nothing to share out or to merge is often over in microseconds.
     simple = 0 < count <= _most_at_once(request, training.setting) and (count <= _FEW or plan.guide is None)
-    zeros = (
-        spare_zeros(training.setting.metric, len(training.rows), request.queries)
-        if work is HOST
-        else NO_QUERIES
-    )
-    while simple and not len(zeros) and (chunk := training.whole(plan, k)):
+    may_be_zeros = work is HOST and worth_looking(training.setting.metric, training.rows.shape, count)
+    while simple and not may_be_zeros and (chunk := training.whole(plan, k)):
         if chunk.screen.tiling(count, k, request.queries) != (count, 1):
             break
         try:
@@ -69,13 +63,14 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
     chunk = None  # Whatever is prepared next needs its memory.
     kinds = work.xp.float64, work.xp.int64
     best = Neighbours(*(work.xp.empty((count, request.k), dtype=kind, device=work.device) for kind in kinds))
-    members: Array | slice = slice(0, count)
-    if len(zeros):
-        answer_zeros(best, zeros, request.first_own)
-        members = np.delete(np.arange(count), zeros)
-    _search_rows(
-        training, slice(0, training.rows.shape[0]), plan, _Job(request, best, training.setting), members
+    shape, memory = training.rows.shape, training.setting.resources.for_batch
+    asked = (
+        answer_zeros(shape, request.queries, request.first_own, best, memory)
+        if may_be_zeros
+        else [slice(0, count)]
     )
+    for members in asked:
+        _search_rows(training, slice(0, shape[0]), plan, _Job(request, best, training.setting), members)
     return best
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from knn_xp.compat import HOST, Array, move, namespace, place_of, slices, take_rows
+from knn_xp.compat import HOST, Array, move, place_of, put_rows, slices, take_rows
 from knn_xp.search.driver import Request
 from knn_xp.search.prepare import Training
 from knn_xp.search.select import Neighbours
@@ -89,18 +89,23 @@ def search_within(
 
 def _in_order(parts: list[_Part], count: int) -> Within:
     """Join parts. The first have all ``count`` queries in order, and any others those that were left empty there."""
-    xp, place = namespace(parts[0].counts), place_of(parts[0].counts)
-    members, counts, distances, indices = (
-        xp.concat(values) if parts[1:] else values[0] for values in zip(*parts, strict=True)
-    )
-    ends = xp.cumulative_sum(counts, include_initial=True)
-    if members.shape[0] == count:
-        return Within(distances, indices, ends)
-    # A query's pairs are those of its last search.
-    order = xp.argsort(members, stable=True)
-    last = xp.take(order, xp.searchsorted(xp.take(members, order), place.arange(count), side="right") - 1)
-    offsets = xp.cumulative_sum(xp.take(counts, last), include_initial=True)
-    pairs = place.arange(indices.shape[0])
-    owners = xp.searchsorted(offsets[1:], pairs, side="right")
-    sources = pairs + xp.take(xp.take(ends, last) - offsets[:-1], owners)
-    return Within(xp.take(distances, sources), xp.take(indices, sources), offsets)
+    place = place_of(parts[0].counts)
+    xp = place.xp
+    if sum(part.members.shape[0] for part in parts) == count:
+        _, counts, distances, indices = (
+            xp.concat(values) if parts[1:] else values[0] for values in zip(*parts, strict=True)
+        )
+        return Within(distances, indices, xp.cumulative_sum(counts, include_initial=True))
+    counts = place.arange(count)
+    for part in parts:
+        put_rows(counts, part.members, part.counts)
+    offsets = xp.cumulative_sum(counts, include_initial=True)
+    found = [xp.empty(int(offsets[-1]), dtype=kind, device=place.device) for kind in (xp.float64, xp.int64)]
+    for part in parts:
+        if part.indices.shape[0]:
+            ends, pairs = xp.cumulative_sum(part.counts), place.arange(part.indices.shape[0])
+            shifts = xp.take(offsets, part.members + 1) - ends
+            targets = pairs + xp.take(shifts, xp.searchsorted(ends, pairs, side="right"))
+            put_rows(found[0], targets, part.distances)
+            put_rows(found[1], targets, part.indices)
+    return Within(found[0], found[1], offsets)

@@ -15,7 +15,7 @@ from knn_xp.kernels.cpu.matrix import as_held, copied_bytes, held_dtype
 from knn_xp.metrics import Metric
 from knn_xp.search.select import Neighbours
 from knn_xp.search.small import SMALL_MEMORY
-from knn_xp.search.zeros import spare_zeros
+from knn_xp.search.zeros import spare_zeros, worth_looking
 
 # The nanoseconds of work that two threads get done while a prepared screen is still being called.
 _CALLING_A_SCREEN = 7e4
@@ -40,6 +40,7 @@ class SmallSearch:
         self._work, self._as_it_is = work, _goes_directly(self._job, rows, k + own)
         self._may_copy = max(rows * row_size, count * query_size) * width <= SMALL_MEMORY
         self.beats_any_screen = work < _CALLING_A_SCREEN + _finishing(self._job, rows, k + own)
+        self._may_be_zeros = worth_looking(metric, shape, count)
         # A Hamming distance does not show that a value was NaN.
         self.may_fit = metric.name != "hamming" and 16 * count * (k + own) <= SMALL_MEMORY
 
@@ -50,7 +51,7 @@ class SmallSearch:
         """
         if not self._may_copy and (copied_bytes(X) or copied_bytes(queries)):
             return None
-        if len(spare_zeros(self._job[0], len(X), queries)):
+        if self._may_be_zeros and len(spare_zeros(X.shape, queries)):
             return None
         distinct = self._step and self._thinned(X)
         if not (distinct or self._as_it_is):
