@@ -102,13 +102,14 @@ def race(case: Case, repeats: int) -> dict[str, Any]:
     # Left to itself, a small job would not wait for the kernels to load.
     kx.pairwise_distances(A, B, metric=case.metric, engine="compiled")
     everyone = [Contestant(name, "", run) for name, run in _ways(A, B, case.metric)]
-    errors = [np.abs(each.take_turn()[:20][apart] / truth[apart] - 1).max() for each in everyone]
+    fresh = 16 * case.left * (case.right or case.left)
+    errors = [np.abs(each.take_turn(fresh)[:20][apart] / truth[apart] - 1).max() for each in everyone]
     # One run is enough to place a peer that is slow, and far slower than another.
     hopeless = max(0.1, 2.5 * min(peer.seconds for peer in everyone[1:]))
     for _ in range(repeats - 1):
         for contestant in everyone:
             if contestant.name == OURS or contestant.seconds < hopeless:
-                contestant.take_turn()
+                contestant.take_turn(fresh)
     contestants: dict[str, dict[str, float]] = {}
     for contestant, error in sorted(zip(everyone, errors, strict=True), key=lambda pair: pair[0].seconds):
         contestants.setdefault(contestant.name, {"seconds": contestant.seconds, "error": float(error)})

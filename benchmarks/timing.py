@@ -34,8 +34,10 @@ class Contestant:
     def seconds(self) -> float:
         return statistics.median(self.times)
 
-    def take_turn(self) -> np.ndarray:
+    def take_turn(self, fresh_bytes: int = 0) -> np.ndarray:
+        """Time a turn. A virtual machine may have handed free pages back, so ``fresh_bytes`` are touched first."""
         time.sleep(_PAUSE)
+        np.ones(fresh_bytes, np.uint8)
         times: list[float] = []
         while sum(times) < _LEAST_TURN:
             start = time.perf_counter()
