@@ -174,7 +174,7 @@ def screen_holds(case, abreast):
     return finds_rows_at_the_radius(case, functools.partial(screen.nearest, part=(0, 1)))
 
 
-def staging_holds(case, scouts=False):
+def staging_holds(case, scouts=False, k=8):
     metric, rows = case.setting.metric, as_held(case.X)
 
     def nearest(queries, k, radii):
@@ -188,7 +188,7 @@ def staging_holds(case, scouts=False):
             route = direct.route_for.__wrapped__(job, 0, len(rows), k, 1, 1 << 20)
         return direct.follow(route, queries, rows, radii)[0]
 
-    return metric.name == "hamming" or finds_rows_at_the_radius(case, nearest)
+    return metric.name == "hamming" or finds_rows_at_the_radius(case, nearest, k)
 
 
 BOUNDS = {
@@ -203,6 +203,7 @@ BOUNDS = {
     "packets": (functools.partial(screen_holds, abreast=True), "compiled"),
     "staging": (staging_holds, "compiled"),
     "scouting": (functools.partial(staging_holds, scouts=True), "compiled"),
+    "winners": (functools.partial(staging_holds, k=1), "compiled"),
 }
 
 
@@ -287,6 +288,7 @@ MARGINS = [
     ("packets", "slack above", without_term(ABOVE)),
     ("staging", "rounding", (staging, "_ROUNDING", 2.0**-60)),
     ("scouting", "rounding", (staging, "_ROUNDING", 2.0**-60)),
+    ("winners", "rounding", (staging, "_ROUNDING", 2.0**-60)),
     ("staging", "underflow", (staging, "UNDERFLOW", 2.0**-140)),
     ("staging", "stretch", altering(staging, "format_of", lambda form: form._replace(stretch=1.0))),
 ]

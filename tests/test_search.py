@@ -377,3 +377,14 @@ def test_a_copied_index_keeps_its_rows_shape_and_metric(numpy_knn, duplicate):
     assert len(index) == len(X)
     assert repr(index) == f"<Index of {len(X)} rows of shape (18, 18), manhattan>"
     assert_array_equal(index.search(queries[0], 7).indices, expected("pixels", 7, "manhattan")[1][0])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "width"), [(1, 3), (5, 2), (64, 3), (203, 3), (203, 12)])
+def test_the_single_nearest_of_a_few_rows(rows, width, dtype, metric):
+    # Most queries have a clear winner, some a tie, and in the second half every one has.
+    X, queries = whole_numbers(rows, width, dtype, 250), whole_numbers(3_001, width, dtype, 250)
+    X[-1], queries[1_500:] = X[rows // 2], X[rows // 2]
+    found = kx.kneighbors(X, queries, 1, metric=metric, engine="compiled")
+    oracle.assert_identical(found, oracle.kneighbors(X, queries, 1, metric))

@@ -9,11 +9,12 @@
 of a kernel.
 
 ``abreast`` works on ``groups`` of queries. ``scouting`` may go before it, and ``settling`` comes after, with the last
-survivors ``deferred``.
+survivors ``deferred``. For k=1, clear ``winners`` skip all that.
 
 ``marking`` and ``keeping`` are the inner loops of ``scan`` and ``abreast``, both made of what ``compare`` writes.
-``bounds`` turns their scores into bounds, ``verify`` gives survivors the deciding ``distance`` or ``cosine``, and
-``ranking`` keeps the best. ``short`` rows of a ``matrix``, and float32 ``estimates``, are measured in ``stacks``.
+``bounds`` turns their scores into bounds, ``verify`` gives survivors the deciding ``distance``, ``cosine`` or
+``powers``, and ``ranking`` keeps the best. ``short`` rows of a ``matrix``, and float32 ``estimates``, are measured in
+``stacks``.
 
 Kernels release the GIL, allocate nothing, and take the dtype and metric as run-time values, so that each is compiled
 once for all inputs. For the same reason a constant goes to a helper as ``np.int64(0)`` or the like: Numba would

@@ -5,10 +5,11 @@ import math
 from typing import NamedTuple
 
 from knn_xp.kernels.cpu.crew import threads_for
+from knn_xp.kernels.cpu.formats import ROW_TERMS
 from knn_xp.kernels.cpu.jit import NARROWER
 from knn_xp.kernels.cpu.matrix import CACHED_BYTES
 from knn_xp.kernels.cpu.singly import TOGETHER, estimates_pay
-from knn_xp.kernels.cpu.staging import words_of
+from knn_xp.kernels.cpu.staging import ALL_AT_ONCE, words_of
 from knn_xp.kernels.cpu.vectors import SHORT
 from knn_xp.metrics import Metric
 from knn_xp.search.embedding import MOST_COLUMNS
@@ -24,6 +25,8 @@ _AGAINST_A_GROUP, _CODE = Cost(0.9 * NARROWER, 0.17 * NARROWER), Cost(0.5, 0.015
 _CODE_COSINE = Cost(2, 0.06 * NARROWER)
 # For a query that goes singly, by its k; and to merge the answers from one more part of the rows.
 _SELECT_SINGLY, _MERGE = Cost(100, 25), Cost(100, 6)
+# For a query abreast to pick a single nearest row.
+_WIN = 5
 _CACHED_BYTE, _FAR_BYTE = 0.008, 0.025
 # To start on a block of queries abreast and on each of its groups, and the queries that share the coding of a row.
 _BLOCK, _GROUP, _SHARING = 3000, 600, 256
@@ -57,10 +60,12 @@ def singly_and_abreast(
     estimates = item_bytes == 4 and not (cosine or powers) and estimates_pay(rows, width, k)
     singly += rows * _ESTIMATE(width) + k * verify if estimates else rows * decide
     # Setting a group's queries side by side takes about as long as 30 rows do.
-    group = _GROUP + (rows + 30) * _AGAINST_A_GROUP(words_of(metric, width, in_bytes))
+    words = words_of(metric, width, in_bytes)
+    group = _GROUP + (rows + 30) * _AGAINST_A_GROUP(words)
     code = (_CODE_COSINE if cosine else _CODE)(width)
     abreast = (_BLOCK + -(-batch // SHORT) * group) / batch + (fetch + rows * code) / min(batch, _SHARING)
-    select = selection_work(rows, k) * math.sqrt(SHORT / min(batch, SHORT))
+    wins = k == 1 and not cosine and rows * (words + ROW_TERMS) <= ALL_AT_ONCE
+    select = (_WIN if wins else selection_work(rows, k)) * math.sqrt(SHORT / min(batch, SHORT))
     verified = 0 if in_bytes and not (cosine or powers) else within_reach(metric, rows, width, k)
     return singly, abreast + select + verified * verify
 

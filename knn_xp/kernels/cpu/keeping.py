@@ -1,4 +1,4 @@
-"""The inner loops of `abreast` and `scouting`: 16 queries against a few rows, with every sum held in registers."""
+"""The inner loops of `abreast`, `scouting` and `winners`: 16 queries against a few rows, with sums in registers."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from knn_xp.kernels.cpu.compare import COMPARISONS, FLOATS, NATIVE, Loop, cases
+from knn_xp.kernels.cpu.compare import COMPARISONS, FLOATS, NATIVE, WORDS, Loop, cases
 from knn_xp.kernels.cpu.formats import (
     BELOW,
     MAX_FLOAT32,
@@ -21,7 +21,7 @@ from knn_xp.kernels.cpu.formats import (
     TOTAL,
 )
 from knn_xp.kernels.cpu.jit import VECTOR_BITS
-from knn_xp.kernels.cpu.vectors import F32, I32, I64, SHORT, address, lesser
+from knn_xp.kernels.cpu.vectors import F32, I32, I64, SHORT, address, larger_lanes, lesser
 from knn_xp.metrics import LANES
 
 # Rows taken at once: as many as there are registers for their sums or, if each is apart, for their addresses.
@@ -35,6 +35,7 @@ _LAYOUTS = {
 # The term that follows a group's own: how far each query looks.
 RADIUS = QUERY_TERMS
 _PIECES = range(0, SHORT, NATIVE)
+_LAST_KEY = 2**31 - 1
 
 
 @intrinsic
@@ -83,6 +84,45 @@ def lowest_scores(typer: Any, sizes: Any, arrays: Any) -> Any:
                 loop.write(pieces, lowest, run.index)
 
     return types.void(types.UniTuple(types.int64, 3), arrays), generate
+
+
+@intrinsic
+def two_lowest(typer: Any, sizes: Any, arrays: Any) -> Any:
+    """Write three vectors: each query's lowest key, its second lowest, and the first row of the lowest one's run.
+
+    A key is the bits of a score, with the last few replaced by the row's place in its run of `AT_ONCE`.
+    The arguments are as for `lowest_scores`, with rows in place of runs. The last run is read whole.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        comparison, words, rows = cgutils.unpack_tuple(builder, values[0])
+        *pointers, result = _pointers(context, builder, arrays, values[1])
+        whole = builder.and_(rows, I64(-AT_ONCE))
+        for case in cases(builder, comparison, sorted(_LAYOUTS[False])):
+            loop = _RowLoop(builder, case, words, False, pointers)
+            last = loop.spread(I32(_LAST_KEY))
+            kept = [[cgutils.alloca_once_value(builder, last) for _ in _PIECES] for _ in range(3)]
+            # The whole runs, then the rest, in which rows past the end get the last key.
+            with cgutils.for_range(builder, I64(2)) as turn:
+                is_rest = builder.trunc(turn.index, ir.IntType(1))
+                start, stop = builder.select(is_rest, whole, I64(0)), builder.select(is_rest, rows, whole)
+                tags = [loop.tag(row, builder.sub(stop, start)) for row in range(AT_ONCE)]
+                with cgutils.for_range_slice(builder, start, stop, I64(AT_ONCE)) as (first, _):
+                    loop.keep_two(first, tags, kept)
+            for place, vector in enumerate(kept):
+                loop.write([builder.bitcast(builder.load(piece), FLOATS) for piece in vector], result, place)
+
+    return types.void(types.UniTuple(types.int64, 3), arrays), generate
+
+
+def _two_of(builder: Any, ranked: list[list[Any]]) -> list[Any]:
+    """Return the lowest two keys of some lists, each of one key or of two in order."""
+    if len(ranked) == 1:
+        return ranked[0]
+    half = len(ranked) // 2
+    (one, *ours), (other, *theirs) = _two_of(builder, ranked[:half]), _two_of(builder, ranked[half:])
+    seconds = (*ours, *theirs, larger_lanes(builder, one, other))
+    return [lesser(builder, one, other), _lowest(builder, seconds)]
 
 
 def _lowest(builder: Any, scores: tuple[Any, ...]) -> Any:
@@ -143,6 +183,28 @@ class _RowLoop(Loop):
             builder.store(builder.trunc(builder.add(slot, I64(row)), I32), self.at(slots, I32, count, 1))
             count = builder.add(count, builder.zext(survives, I64))
         return count
+
+    def tag(self, row: int, rows: Any) -> Any:
+        present = self.builder.icmp_signed("<", I64(row), rows)
+        return self.spread(self.builder.select(present, I32(row), I32(_LAST_KEY)))
+
+    def keep_two(self, first: Any, tags: list[Any], kept: list[list[Any]]) -> None:
+        builder, bits = self.builder, self.spread(I32(_LAST_KEY & -AT_ONCE))
+        rows = [scores for scores, _ in self.scores(first)]
+        for scores, (lowest, second, run) in zip(
+            zip(*rows, strict=True), zip(*kept, strict=True), strict=True
+        ):
+            keys = [
+                [builder.or_(builder.and_(builder.bitcast(score, WORDS), bits), tag)]
+                for score, tag in zip(scores, tags, strict=True)
+            ]
+            old, new = [builder.load(lowest), builder.load(second)], _two_of(builder, keys)
+            here = self.spread(builder.trunc(first, I32))
+            builder.store(
+                builder.select(builder.icmp_signed("<", new[0], old[0]), here, builder.load(run)), run
+            )
+            for key, place in zip(_two_of(builder, [old, new]), (lowest, second), strict=True):
+                builder.store(key, place)
 
     def survives(self, scores: list[Any], of_row: Callable[[int], Any]) -> Any:
         builder, close = self.builder, []

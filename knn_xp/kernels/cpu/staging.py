@@ -68,13 +68,16 @@ from knn_xp.kernels.cpu.vectors import (
     total,
     where_less,
 )
+from knn_xp.kernels.cpu.winners import pick_winners
 from knn_xp.metrics import LANES, Metric, Reach
 from knn_xp.search.embedding import UNDERFLOW
 
 # In words: the most that are coded once for all groups, and otherwise those that are coded at a time.
-_ALL_AT_ONCE, _AT_A_TIME = 1 << 17, 1 << 13
+ALL_AT_ONCE, _AT_A_TIME = 1 << 17, 1 << 13
 # What rounding float64 to float32 can do to a query and to a row as far from the centre, with as much to spare.
 _ROUNDING = 2.0**-22
+# Each group that has a clear winner for k=1 earns a try, up to this many, and each that has none costs two.
+_TRIES = 12
 # Without VNNI, bytes are multiplied as 16-bit numbers.
 _BYTES_IN_A_WORD = 4 if HAS_VNNI else 2
 
@@ -93,7 +96,7 @@ def abreast_figures(
     form = format_of("float32", measure_of(metric).norm, width, metric.spread(width))
     if (words := words_of(metric, width, in_bytes)) < width:
         form = form._replace(comparison=SQUARES_UINT8)
-    in_turn = rows * (words + ROW_TERMS) <= min(_ALL_AT_ONCE, memory // 16)
+    in_turn = rows * (words + ROW_TERMS) <= min(ALL_AT_ONCE, memory // 16)
     tile = whole_vectors(rows if in_turn else 1 + _AT_A_TIME // (words + ROW_TERMS))
     runs = runs_to_scout(metric, count, rows, words, k) if in_turn else 0
     room = room_for(count, rows, words, k, memory, in_turn=in_turn)
@@ -143,6 +146,7 @@ def nearest_abreast(
     centre, zeros = rest[: sizes[5] if centred else 0].view(np.float64), rest[: np.int64(unit)]
     _find_centre(queries, len(radii), centre)
     terms[:] = 0
+    tries = _TRIES * (distances.shape[1] == len(groups) == 1 and 0 < last - first <= tile and not unit)
     finite, count, own = True, len(radii), lists[:SHORT]
     for base in range(0, count, SHORT * len(groups)):
         starts = range(base, min(count, base + SHORT * len(groups)), SHORT)
@@ -161,6 +165,11 @@ def nearest_abreast(
                 finite &= _code(form, rows, start, stop, zeros, centre, codes, terms, np.bool_(False))
             spans[0], spans[1] = 0, stop - start
             run = Run(codes, terms.view(np.float32), False, start)
+            if tries > 0:
+                if pick_winners(search, base, run, stop - start):
+                    tries = min(tries + 1, _TRIES)
+                    continue
+                tries -= 2
             for number, query in enumerate(starts):
                 listed = (
                     scout(search, number, run, stop - start, lowest.view(np.float32), spans) if runs else 2

@@ -1,0 +1,35 @@
+"""Find single nearest rows without a list. If each query's second lowest score is out of reach, the lowest wins."""
+
+from knn_xp.kernels.cpu.abreast import Run
+from knn_xp.kernels.cpu.bounds import floor_of, score_limits, upper_bounds
+from knn_xp.kernels.cpu.distance import measure_rows
+from knn_xp.kernels.cpu.formats import ABOVE, BELOW
+from knn_xp.kernels.cpu.groups import Search, group_of, scratch_of
+from knn_xp.kernels.cpu.jit import layer
+from knn_xp.kernels.cpu.keeping import AT_ONCE, RADIUS, two_lowest
+from knn_xp.kernels.cpu.vectors import SHORT, as_floats, lanes_above, load_short, minimum
+
+
+@layer
+def pick_winners(search: Search, first: int, run: Run, rows: int) -> bool:
+    """Answer the one group's queries from ``first`` on, or return False if any has two rows within reach.
+
+    The rows must be as `knn_xp.kernels.cpu.scouting.scout` needs them.
+    """
+    group, form, keys = group_of(search, 0), search.form, scratch_of(search).owners
+    two_lowest((form.comparison, form.words, rows), (run.words, run.terms, group.words, group.terms, keys))
+    # A key's last bits are not the score's, so the lowest is rounded up and the second down.
+    lowest, second = (
+        as_floats(load_short(keys, 0) | (AT_ONCE - 1)),
+        as_floats(load_short(keys, SHORT) & -AT_ONCE),
+    )
+    radii = upper_bounds(form, floor_of(search.judge), lowest, load_short(group.terms, ABOVE * SHORT))
+    reach = minimum(radii, load_short(group.terms, RADIUS * SHORT)) + load_short(group.terms, BELOW * SHORT)
+    if lanes_above(second, score_limits(form, reach)) != 0xFFFF:
+        return False
+    judge = search.judge
+    for lane in range(min(SHORT, len(search.distances) - first)):
+        query, row = first + lane, run.first_slot + keys[2 * SHORT + lane] + (keys[lane] & (AT_ONCE - 1))
+        search.indices[query, 0] = row
+        measure_rows(judge.measure, search.queries, query, judge.rows, keys[:0], row, search.distances[query])
+    return True
