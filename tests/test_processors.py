@@ -22,6 +22,11 @@ CODE = """
         for few in (queries[:3], queries):
             found = kx.kneighbors(X[:300], few, 7, metric=metric)
             oracle.assert_identical(found, kx.kneighbors(X[:300], few, 7, metric=metric, engine="portable"))
+    for dtype in ("f4", "f8"):
+        X, queries = (values.astype(dtype, order="F") for values in sample("pixels"))
+        for k, options in [(1, {}), (3, {"metric": "minkowski", "p": 2.5})]:
+            found = kx.kneighbors(X[:203], queries[:40], k, **options)
+            oracle.assert_matches(found, oracle.kneighbors(X[:203], queries[:40], k, **options))
     print(VECTOR_BITS)
 """
 
