@@ -63,7 +63,7 @@ def takes_a_shortcut(index):
 
 def always_planned(index):
     """Keep an index from skipping its plan for tiny searches, so that those reach its screens too."""
-    index._planner._may_skip = False
+    index._planner._tiny = None
     return index
 
 

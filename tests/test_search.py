@@ -12,7 +12,9 @@ from numpy.testing import assert_array_equal
 import knn_xp as kx
 from knn_xp.kernels.cpu import direct
 from knn_xp.kernels.cpu.costs import Way
+from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.scouting import runs_to_scout
+from knn_xp.kernels.cpu.screen import CodeScreen
 from tests import oracle
 from tests.samples import NAMES, always_planned, expected, sample, takes_a_shortcut
 
@@ -388,3 +390,27 @@ def test_the_single_nearest_of_a_few_rows(rows, width, dtype, metric):
     X[-1], queries[1_500:] = X[rows // 2], X[rows // 2]
     found = kx.kneighbors(X, queries, 1, metric=metric, engine="compiled")
     oracle.assert_identical(found, oracle.kneighbors(X, queries, 1, metric))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+@pytest.mark.parametrize("count", [1, 12])
+@pytest.mark.parametrize("name", ["gaussian", "pixels", "bits"])
+def test_a_few_queries_that_defeat_the_codes_go_without_them(monkeypatch, name, count, n_jobs):
+    X, spans, among = sample(name)[0], [], DirectKernel.among
+    monkeypatch.setattr(DirectKernel, "among", lambda *given: spans.append(given[4]) or among(*given))
+    monkeypatch.setattr(CodeScreen, "tiling", lambda self, *_: (count, 1 if self._guide else n_jobs))
+    index = always_planned(kx.Index(X, engine="compiled", expected_queries=10**7, n_jobs=n_jobs))
+    queries = np.random.default_rng(0).normal(0, 1e7, (count, X.shape[1]))
+    oracle.assert_matches(index.search(queries, 3), oracle.kneighbors(X, queries, 3))
+    assert sum(last - first for first, last in spans) == len(X)
+    assert len(index._training._kept) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int64, np.float32])
+@pytest.mark.parametrize("k", [1, 40])
+def test_tiny_searches_of_many_copies(dtype, k):
+    X, queries = whole_numbers(2_000, 3, dtype, 3), whole_numbers(4, 3, dtype, 4)
+    index = kx.Index(X, engine="compiled")
+    for _ in range(2):
+        oracle.assert_identical(index.search(queries, k), oracle.kneighbors(X, queries, k))
+    assert len(index._planner._tiny._kept[0]) == 27

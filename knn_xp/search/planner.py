@@ -15,7 +15,7 @@ from knn_xp.search.options import Job, Options
 from knn_xp.search.plan import Plan
 from knn_xp.search.prepare import Training
 from knn_xp.search.select import Neighbours
-from knn_xp.search.small import search_tiny
+from knn_xp.search.small import TinySearches
 
 _CACHED_BYTES = 8 << 20
 
@@ -28,13 +28,13 @@ class Planner:
         self._seen = self._unusual = 0
         self._made_for: tuple[Engine, int, int] = (PORTABLE, 0, 0)
         self._plan: Plan | None = None
-        self._may_skip = engine != "portable" and training.setting.backend.product is HOST
+        may_skip = engine != "portable" and training.setting.backend.product is HOST
+        self._tiny = TinySearches(training.rows, training.setting) if may_skip else None
         self.latest: Plan | None = None
 
     def without_plan(self, queries: np.ndarray, k: int) -> Neighbours | None:
         """Answer unchecked queries at once, if there is too little to do for any plan to pay."""
-        rows, setting = self._training.rows, self._training.setting
-        found = search_tiny(rows, queries, k, setting) if self._may_skip else None
+        found = None if self._tiny is None else self._tiny(queries, k)
         if found is not None:
             self.latest = _direct_plan()
         return found

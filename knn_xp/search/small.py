@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from knn_xp.caching import cached_property
 from knn_xp.metrics import Metric, get_metric
 from knn_xp.search.engines import kernels_loaded
 from knn_xp.search.plan import Setting
 from knn_xp.search.select import Neighbours
 
 if TYPE_CHECKING:
+    from knn_xp.kernels.cpu.copies import EqualRows
     from knn_xp.kernels.cpu.small import SmallSearch
 
 # The bytes for each of the kernel's scratch, a copy of either array, the sets of equal rows, and interim answers.
@@ -30,13 +32,32 @@ def search_small(X: Any, queries: Any, k: Any, metric: Any, options: dict[str, A
     return None if search is None else search(X, asked)
 
 
-def search_tiny(rows: np.ndarray, queries: np.ndarray, k: int, setting: Setting) -> Neighbours | None:
-    """Do `search_small` for the rows of an index, if no screen could be quicker however well prepared."""
-    metric, _, resources = setting
-    if not kernels_loaded() or metric.needs_pow or resources.memory < 5 * SMALL_MEMORY:
-        return None
-    search = _search_for(metric, rows.shape, queries.shape, (rows.dtype, queries.dtype), k, False)
-    return search(rows, queries, resources.threads) if search and search.beats_any_screen else None
+class TinySearches:
+    """Does `search_small` for the rows of an index, where no screen could be quicker however well prepared."""
+
+    def __init__(self, rows: np.ndarray, setting: Setting) -> None:
+        self._rows, self._metric, self._threads = rows, setting.metric, setting.resources.threads
+        self._allowed = not setting.metric.needs_pow and setting.resources.memory >= 5 * SMALL_MEMORY
+
+    @cached_property
+    def _kept(self) -> "tuple[np.ndarray, EqualRows | None]":
+        from knn_xp.kernels.cpu.small import held_and_thinned
+
+        return held_and_thinned(self._rows)
+
+    def __call__(self, queries: np.ndarray, k: int) -> Neighbours | None:
+        search = self._allowed and kernels_loaded() and self._search(self._rows, queries, k)
+        if not (search and search.beats_any_screen):
+            return None
+        rows, distinct = self._kept
+        if distinct is None:
+            return search(rows, queries, self._threads)
+        search = self._search(rows, queries, min(k, len(rows)))
+        found = search and search(rows, queries, self._threads)
+        return distinct.with_copies(found, k) if found else None
+
+    def _search(self, rows: np.ndarray, queries: np.ndarray, k: int) -> "SmallSearch | None":
+        return _search_for(self._metric, rows.shape, queries.shape, (rows.dtype, queries.dtype), k, False)
 
 
 @functools.lru_cache(256)

@@ -47,10 +47,14 @@ def _sets_of(rows: np.ndarray, step: int) -> tuple[int, np.ndarray]:
     return _find_sets(data, size, width, step, mixture(width), table, lists), lists
 
 
+def birthday_step(count: int) -> int:
+    """Return the step of a sample that, by the birthday effect, shows rows that have more than a few copies."""
+    return 1 + math.isqrt(count) // 2
+
+
 def sampling_step(count: int, width: int, work: float, memory: int) -> int:
     """Return the step of a sample that would show repeated rows, or 0 if ``work`` nanoseconds cannot repay it."""
-    # By the birthday effect, a sample this small shows rows that have more than a few copies.
-    step, each = 1 + math.isqrt(count) // 2, THIN_ROW(width)
+    step, each = birthday_step(count), THIN_ROW(width)
     size = -(-count // step)
     return 0 if work < max(12 * (2500 + size * each), 2 * count * each) or 8 * size * width > memory else step
 

@@ -32,8 +32,8 @@ class DirectKernel:
     engine = "compiled"
 
     def __init__(self, rows: np.ndarray, plan: Plan, setting: Setting) -> None:
-        # Other metrics come upon a bad row as they search, which saves a pass over the rows.
-        if setting.metric.name == "hamming":
+        # Other metrics come upon a bad row as they search, which saves a pass over the rows. So does coding them.
+        if setting.metric.name == "hamming" and plan.code is None:
             require_finite(rows)
         self._rows = as_held(rows, setting.resources.threads)
         self._metric, self._resources = setting.metric, setting.resources
@@ -61,10 +61,17 @@ class DirectKernel:
         self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int], threads: int = 1
     ) -> Neighbours:
         rows = len(self._rows)
-        first, last = rows * part[0] // part[1], rows * (part[0] + 1) // part[1]
+        return self.among(
+            queries, k, radii, (rows * part[0] // part[1], rows * (part[0] + 1) // part[1]), threads
+        )
+
+    def among(
+        self, queries: np.ndarray, k: int, radii: np.ndarray, span: tuple[int, int], threads: int
+    ) -> Neighbours:
+        """Do `nearest` for the rows from ``span[0]`` up to ``span[1]``."""
         asked = as_asked(queries, self._rows.itemsize, self._resources, threads)
         job = self._metric, len(asked), asked.shape[1], self._rows.itemsize, asked.itemsize
-        route = route_for(job, first, last, k, threads, self._resources.for_tile)
+        route = route_for(job, *span, k, threads, self._resources.for_tile)
         best, finite = follow(route, asked, self._rows, np.ascontiguousarray(radii, np.float64))
         if not finite:
             require_finite(self._rows)

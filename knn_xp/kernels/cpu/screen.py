@@ -7,6 +7,8 @@ import numpy as np
 from knn_xp.compat import slices, take_rows
 from knn_xp.kernels.cpu.bounds import Judge
 from knn_xp.kernels.cpu.candidates import capacity, empty_pending
+from knn_xp.kernels.cpu.costs import direct_work
+from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.distance import measure_of
 from knn_xp.kernels.cpu.encode import Codes, encode, projected, recode
 from knn_xp.kernels.cpu.formats import (
@@ -31,12 +33,17 @@ from knn_xp.kernels.cpu.vectors import SHORT
 from knn_xp.metrics import LANES
 from knn_xp.resources import run
 from knn_xp.search.embedding import Embedding
+from knn_xp.search.engines import Cost
 from knn_xp.search.plan import NotPruning, Plan, Setting, block_bytes, share_work
 from knn_xp.search.select import Neighbours
 
 # Queries that are walked together share each panel while it is in the cache.
 _WALKED_TOGETHER = 256
 _FEWEST_ABREAST = 10
+# If the codes fail fewer queries than this, those are searched without codes, and no fallback is prepared.
+_REPAYS_A_FALLBACK = 32
+# Nanoseconds to list, fetch and verify a row, by its bytes.
+_SURVIVOR = Cost(20, 0.04)
 # Verifying this many rows repays turning a query into bytes.
 _WORTH_NARROWING = 16
 _NO_POINTS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
@@ -52,6 +59,7 @@ class CodeScreen:
             raise ValueError("A code screen needs an embedding, and any guide must be in the same units.")
         rows = as_held(rows, setting.resources.threads)
         (count, width), measure = rows.shape, measure_of(setting.metric)
+        self._direct, self._metric = DirectKernel(rows, plan, setting), setting.metric
         self._embedding, self._allowance, self._resources = plan.embedding, plan.allowance, setting.resources
         self._form = form = format_of(
             plan.code, measure.norm, plan.embedding.width, setting.metric.spread(width)
@@ -168,10 +176,14 @@ class CodeScreen:
             queries = as_asked(queries, row_size, self._resources, threads)
         best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
         codes, points, slack = self._encode(queries)
-        allowance = self._allowance * self._panels.rows * max(count, 32) + 16 * k * count
+        rows, panels = self._panels.rows, len(self._panels.words)
+        first, last = (min(rows, panels * place // part[1] * LANES) for place in (part[0], part[0] + 1))
+        few = count < _REPAYS_A_FALLBACK and self._allowance < math.inf
+        share = self._share_of_direct(count, k) * (last - first) if few else self._allowance * rows
+        allowance = count * (share + 16 * k)
         if self._goes_abreast(count, k, points):
             asked = Asked(codes.words.ravel(), codes.terms.view(np.int32).ravel(), points, slack)
-            finished = self._search_packets(as_matrix(queries), asked, radii, part, allowance, best)
+            finished = self._search_packets(as_matrix(queries), asked, radii, (first, last), allowance, best)
         else:
             block = Block(as_matrix(queries), *codes, points, slack, *best)
             together = min(count, _WALKED_TOGETHER)
@@ -179,9 +191,14 @@ class CodeScreen:
             finished = search_block(
                 self._panels, self._tree, self._judge, block, radii, part, allowance, *work
             )
-        if not finished:
+        if not (finished or few):
             raise NotPruning
-        return best
+        return best if finished else self._direct.among(queries, k, radii, (first, last), threads)
+
+    def _share_of_direct(self, count: int, k: int) -> float:
+        """Return the share of the rows that can be verified in a third of the time of a search without codes."""
+        rows, (_, size, width) = self._panels.rows, self._judge.rows
+        return direct_work(self._metric, rows, width, size, count, k) / (3 * rows * _SURVIVOR(width * size))
 
     def _goes_abreast(self, count: int, k: int, points: np.ndarray) -> bool:
         """Tell whether packets of queries would be faster than a scan, which does more for each survivor."""
@@ -202,15 +219,14 @@ class CodeScreen:
         queries: Matrix,
         asked: Asked,
         radii: np.ndarray,
-        part: tuple[int, int],
+        span: tuple[int, int],
         allowance: float,
         best: Neighbours,
     ) -> bool:
-        form, rows, words, terms = self._panels
-        first, last = (min(rows, len(words) * place // part[1] * LANES) for place in (part[0], part[0] + 1))
+        form, _, words, terms = self._panels
         count, k = best.distances.shape
         in_turn = self._guide is not None or words.size <= 2 * CACHED_WORDS
-        room = room_for(count, last - first, form.words, k, self._resources.for_tile, in_turn=in_turn)
+        room = room_for(count, span[1] - span[0], form.words, k, self._resources.for_tile, in_turn=in_turn)
         search = form, self._judge, terms.ravel(), queries, *best
         memory, scratch = np.empty(words_in(room), np.int32), np.empty(SCRATCH, np.int32)
         return bool(
@@ -219,7 +235,7 @@ class CodeScreen:
                 room,
                 memory,
                 words.ravel(),
-                (first, last),
+                span,
                 self._tree,
                 asked,
                 radii,

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from knn_xp.compat import take_rows
-from knn_xp.kernels.cpu.copies import EqualRows, distinct_rows, sampling_step
+from knn_xp.kernels.cpu.copies import EqualRows, birthday_step, distinct_rows, sampling_step
 from knn_xp.kernels.cpu.costs import direct_work, selection_work
 from knn_xp.kernels.cpu.crew import LONGEST_SHARE, threads_for, usual_threads
 from knn_xp.kernels.cpu.direct import follow, route_for
@@ -19,6 +19,8 @@ from knn_xp.search.zeros import spare_zeros, worth_looking
 
 # The nanoseconds of work that two threads get done while a prepared screen is still being called.
 _CALLING_A_SCREEN = 7e4
+# Fewer rows take less time to search than their copies take to list.
+_FEWEST_THINNED = 512
 
 
 class SmallSearch:
@@ -39,7 +41,9 @@ class SmallSearch:
         self._step = sampling_step(rows, width, work, SMALL_MEMORY) if 48 * rows <= SMALL_MEMORY else 0
         self._work, self._as_it_is = work, _goes_directly(self._job, rows, k + own)
         self._may_copy = max(rows * row_size, count * query_size) * width <= SMALL_MEMORY
-        self.beats_any_screen = work < _CALLING_A_SCREEN + _finishing(self._job, rows, k + own)
+        self.beats_any_screen = self._may_copy and work < _CALLING_A_SCREEN + _finishing(
+            self._job, rows, k + own
+        )
         self._may_be_zeros = worth_looking(metric, shape, count)
         # A Hamming distance does not show that a value was NaN.
         self.may_fit = metric.name != "hamming" and 16 * count * (k + own) <= SMALL_MEMORY
@@ -82,6 +86,15 @@ class SmallSearch:
         rows = len(distinct.firsts)
         fits = rows * X.shape[1] * 8 <= SMALL_MEMORY and _goes_directly(self._job, rows, self._wanted)
         return distinct if fits else None
+
+
+def held_and_thinned(rows: np.ndarray) -> tuple[np.ndarray, EqualRows | None]:
+    """Ready a few rows for many small searches. If many are copies, return one of each, and their sets."""
+    rows = as_held(rows)
+    if len(rows) < _FEWEST_THINNED or distinct_rows(rows, birthday_step(len(rows))) == len(rows):
+        return rows, None
+    distinct = EqualRows(rows)
+    return take_rows(rows, distinct.firsts), distinct
 
 
 def _finishing(job: tuple[Metric, int, int, int, int], rows: int, k: int) -> float:
