@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import click
+import faiss
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn import metrics
@@ -53,8 +54,6 @@ CASES = [
 
 def _faiss(A: np.ndarray, B: np.ndarray | None, metric: str) -> np.ndarray:
     """Return float32 distances, whatever the input, with the steps that a faiss user has to add."""
-    import faiss
-
     A = np.array(A, np.float32, copy=True if metric == "cosine" else None)
     B = A if B is None else np.array(B, np.float32, copy=True if metric == "cosine" else None)
     if metric == "cosine":

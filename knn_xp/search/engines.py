@@ -80,6 +80,8 @@ class Engine:
     # Storing a column of a row's code in fresh memory, and listing a survivor that is not among the nearest.
     store_column: float = 0.0
     spare_survivor: float = 0.0
+    # A multiply-add in projecting a row.
+    projecting: float = 0.018
     # The size of the copy that screens make of a row whose dtype or layout they cannot read.
     copied_bytes: Callable[[Array], int] = lambda rows: 0
     first_copies: FindCopies = first_copies

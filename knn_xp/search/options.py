@@ -161,7 +161,9 @@ class Options:
             # Without upper bounds, rows are verified before the radius has settled.
             survivors = engine.eagerness * survey.survivors_of_projection(job.k, embedding)
             options.append(
-                self._option(code, embedding, survivors, engine.encode_row(width) + 0.028 * width * size)
+                self._option(
+                    code, embedding, survivors, engine.encode_row(width) + engine.projecting * width * size
+                )
             )
         return options
 

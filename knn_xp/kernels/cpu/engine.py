@@ -39,6 +39,7 @@ COMPILED = Engine(
     verify_cost=Cost(5, 0.06 * NARROWER),
     selection_work=lambda rows, k: 60 + 1.4 * selection_work(rows, k),
     scattered_byte=0.06,
+    projecting=0.028,
     store_column=0.3,
     copied_bytes=copied_bytes,
     spare_survivor=14,
