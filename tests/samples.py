@@ -41,6 +41,7 @@ _MAKERS = {
     "heavy tails": lambda rng: rng.standard_cauchy((3000, 33)).astype(np.float32),
     "far clusters": _far_clusters,
 }
+METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming"]
 NAMES = list(_MAKERS)
 
 
@@ -73,3 +74,12 @@ def uneven_crowds():
     X = rng.integers(0, 60, (1500, 3)).astype(np.float64)
     X[1100:1180], X[1180:1400] = X[1100:1180] % 2, 30 + X[1180:1400] % 2
     return X
+
+
+def whole_numbers(rows, columns, dtype, levels=200):
+    """Return rows whose sums are exact in any order, so that the oracle's distances have the same bits."""
+    return np.random.default_rng([rows, columns]).integers(levels, size=(rows, columns)).astype(dtype)
+
+
+def either_side(*sizes):
+    return [size + step for size in sizes for step in (-1, 0, 1)]
