@@ -96,7 +96,7 @@ def _in_order(parts: list[_Part], count: int) -> Within:
             xp.concat(values) if parts[1:] else values[0] for values in zip(*parts, strict=True)
         )
         return Within(distances, indices, xp.cumulative_sum(counts, include_initial=True))
-    counts = place.arange(count)
+    counts = xp.empty(count, dtype=xp.int64, device=place.device)
     for part in parts:
         put_rows(counts, part.members, part.counts)
     offsets = xp.cumulative_sum(counts, include_initial=True)

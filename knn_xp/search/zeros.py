@@ -6,7 +6,7 @@ import numpy as np
 
 from knn_xp.compat import slices
 from knn_xp.metrics import Metric
-from knn_xp.search.select import Neighbours
+from knn_xp.search.select import Neighbours, without_self
 
 # In values: a block to look through, and what a search can measure in the time it takes to leave queries out.
 _AT_ONCE, _WORTH_SPARING = 1 << 15, 1 << 21
@@ -39,13 +39,14 @@ def answer_zeros(
 
     If the queries are the rows from ``first_own`` on, each leaves itself out.
     """
-    firsts = np.arange(best.indices.shape[1])
+    k = best.indices.shape[1]
+    firsts = Neighbours(np.ones((1, k + 1)), np.arange(k + 1)[None])
     for batch in slices(len(queries), memory // 96):
         zeros = spare_zeros(shape, queries[batch])
         others = np.delete(np.arange(batch.start, batch.stop), zeros) if len(zeros) else batch
         zeros += batch.start
-        best.distances[zeros], best.indices[zeros] = 1.0, firsts
+        best.distances[zeros], best.indices[zeros] = 1.0, firsts.indices[:, :k]
         if first_own is not None:
-            for query in zeros[first_own + zeros < len(firsts)]:
-                best.indices[query, first_own + query :] += 1
+            for query in zeros[first_own + zeros < k]:
+                best.indices[query] = without_self(firsts, np.array([first_own + query])).indices[0]
         yield others

@@ -21,6 +21,7 @@ from knn_xp.kernels.cpu.formats import (
     TOTAL,
 )
 from knn_xp.kernels.cpu.jit import VECTOR_BITS
+from knn_xp.kernels.cpu.ranking import LAST_KEY
 from knn_xp.kernels.cpu.vectors import F32, I32, I64, SHORT, address, larger_lanes, lesser
 from knn_xp.metrics import LANES
 
@@ -35,7 +36,6 @@ _LAYOUTS = {
 # The term that follows a group's own: how far each query looks.
 RADIUS = QUERY_TERMS
 _PIECES = range(0, SHORT, NATIVE)
-_LAST_KEY = 2**31 - 1
 
 
 @intrinsic
@@ -100,7 +100,7 @@ def two_lowest(typer: Any, sizes: Any, arrays: Any) -> Any:
         whole = builder.and_(rows, I64(-AT_ONCE))
         for case in cases(builder, comparison, sorted(_LAYOUTS[False])):
             loop = _RowLoop(builder, case, words, False, pointers)
-            last = loop.spread(I32(_LAST_KEY))
+            last = loop.spread(I32(LAST_KEY))
             kept = [[cgutils.alloca_once_value(builder, last) for _ in _PIECES] for _ in range(3)]
             # The whole runs, then the rest, in which rows past the end get the last key.
             with cgutils.for_range(builder, I64(2)) as turn:
@@ -186,10 +186,10 @@ class _RowLoop(Loop):
 
     def tag(self, row: int, rows: Any) -> Any:
         present = self.builder.icmp_signed("<", I64(row), rows)
-        return self.spread(self.builder.select(present, I32(row), I32(_LAST_KEY)))
+        return self.spread(self.builder.select(present, I32(row), I32(LAST_KEY)))
 
     def keep_two(self, first: Any, tags: list[Any], kept: list[list[Any]]) -> None:
-        builder, bits = self.builder, self.spread(I32(_LAST_KEY & -AT_ONCE))
+        builder, bits = self.builder, self.spread(I32(LAST_KEY & -AT_ONCE))
         rows = [scores for scores, _ in self.scores(first)]
         for scores, (lowest, second, run) in zip(
             zip(*rows, strict=True), zip(*kept, strict=True), strict=True

@@ -39,9 +39,13 @@ def copied_bytes(rows: np.ndarray) -> int:
     return 0 if rows.flags.c_contiguous and rows.dtype == dtype else rows.shape[1] * dtype.itemsize
 
 
+def _may_narrow(queries: np.ndarray, row_size: int) -> bool:
+    return row_size == 1 and held_dtype(queries.dtype).itemsize > 1
+
+
 def asked_bytes(queries: np.ndarray, row_size: int) -> int:
     """Return the memory that `as_asked` takes for each query."""
-    return copied_bytes(queries) + 3 * queries.shape[1] * (row_size == 1 < held_dtype(queries.dtype).itemsize)
+    return copied_bytes(queries) + 3 * queries.shape[1] * _may_narrow(queries, row_size)
 
 
 def as_held(rows: np.ndarray, threads: int = 1) -> np.ndarray:
@@ -53,7 +57,7 @@ def as_held(rows: np.ndarray, threads: int = 1) -> np.ndarray:
 
 def as_asked(queries: np.ndarray, row_size: int, resources: Resources, threads: int) -> np.ndarray:
     """Do `as_held` for queries. Against rows of bytes they too become bytes, if that loses nothing."""
-    if row_size == 1 < held_dtype(queries.dtype).itemsize and are_bytes(queries[:1]):
+    if _may_narrow(queries, row_size) and are_bytes(queries[:1]):
         queries = narrowed(queries, resources._replace(threads=threads))
     return as_held(queries, threads)
 

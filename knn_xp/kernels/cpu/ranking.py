@@ -37,7 +37,7 @@ RANKING_ROWS = 5
 # So few rows are sorted fastest by comparing every pair.
 _FEW = 32 if VECTOR_BITS == 512 else 12
 _PLACES = np.arange(SHORT, dtype=np.int32)
-_LAST_KEY = 2**31 - 1
+LAST_KEY = 2**31 - 1
 
 
 @inline
@@ -114,7 +114,7 @@ def covering_abreast(bounds: np.ndarray, count: int, k: int) -> Any:
 @inline
 def _kth_of_few(bits: np.ndarray, count: int, k: int) -> Any:
     """Return each lane's k-th least, for k up to 8, by passing every vector down a sorted row of registers."""
-    a = b = c = d = e = f = g = h = splat_short(_LAST_KEY, np.int32)
+    a = b = c = d = e = f = g = h = splat_short(LAST_KEY, np.int32)
     # Starting with 8 - k that are less than any leaves the k-th in the last register.
     for start in range((k - 8) * SHORT, count * SHORT, SHORT):
         new = load_short(bits, start) if start >= 0 else splat_short(-1, np.int32)
@@ -248,13 +248,13 @@ def _sort_roughly(distances: np.ndarray, count: int, keys: np.ndarray) -> int:
     largest = splat(0, np.float64)
     for start in range(0, count, LANES):
         largest = larger_size(largest, load(distances, np.float64, start, count - start))
-    most = float(_LAST_KEY >> bits)
+    most = float(LAST_KEY >> bits)
     scale, ends = most / largest_size(largest), splat_short(count, np.int32)
     for start in range(0, count, SHORT):
         # The clip also catches the NaN that comes of zero or infinite distances.
         steps = minimum(maximum(load_short(distances, start) * scale, 0), most)
         places = load_short(_PLACES, 0) + start
         key = cast(steps, np.int32) << bits | places
-        store(keys, start, where_less(places, ends, key, splat_short(_LAST_KEY, np.int32)))
+        store(keys, start, where_less(places, ends, key, splat_short(LAST_KEY, np.int32)))
     sort_keys(keys, (count + SHORT - 1) & -SHORT)
     return (1 << bits) - 1
