@@ -9,12 +9,15 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import knn_xp as kx
+from knn_xp.kernels.cpu.jit import Steady
 from tests.samples import always_planned
 
 settings.register_profile(
@@ -96,6 +99,19 @@ class Searcher:
 
     def search(self, index, queries, k):
         return self.fetch(index.search(self.put(queries), k))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def steady_kernels_get_the_same_types_in_every_call():
+    call, types = Steady.__call__, {}
+
+    def checked(kernel, *arguments):
+        given = numba.typeof(arguments)
+        assert types.setdefault(kernel, given) == given
+        return call(kernel, *arguments)
+
+    with mock.patch.object(Steady, "__call__", checked):
+        yield
 
 
 @pytest.fixture(scope="session", params=BACKENDS)

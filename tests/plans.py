@@ -38,6 +38,9 @@ class RandomPlanner:
     def expect(self, queries):
         pass
 
+    def note(self, plan, queries, k):
+        pass
+
     def without_plan(self, queries, k):
         return None
 

@@ -15,13 +15,13 @@ from knn_xp.compat import place_of
 from knn_xp.kernels.cpu import direct, staging
 from knn_xp.kernels.cpu import screen as code_screen
 from knn_xp.kernels.cpu.bounds import floor_of, screen_radius
-from knn_xp.kernels.cpu.candidates import Scored, collect, empty_pending
+from knn_xp.kernels.cpu.candidates import Scored, collect
 from knn_xp.kernels.cpu.costs import Way
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.keeping import AT_ONCE
 from knn_xp.kernels.cpu.marking import score_panels
 from knn_xp.kernels.cpu.matrix import as_held
-from knn_xp.kernels.cpu.scan import empty_scratch
+from knn_xp.kernels.cpu.scan import scan_memory, scan_words
 from knn_xp.metrics import Metric
 from knn_xp.search import embedding as embeddings
 from knn_xp.search import product
@@ -110,8 +110,9 @@ def leaves_hold(case):
     return (leaves.gaps(case.queries) <= leaves.reach(nearest)).all()
 
 
-@njit
-def _list_every_row(panels, words, terms, judge, distances, pending, scratch, radii):
+@njit(_nrt=False)
+def _list_every_row(panels, words, terms, judge, distances, memory, bounds):
+    pending, scratch = scan_memory(memory, len(words), panels.rows, np.int64(0))
     form, floor, group = panels.form, floor_of(judge), scratch.homes
     for query in range(len(words)):
         group[0], scratch.reaches[query], scratch.marks[0] = query, np.inf, 0
@@ -129,19 +130,20 @@ def _list_every_row(panels, words, terms, judge, distances, pending, scratch, ra
         score_panels((form.comparison, form.words, 1, 0, len(panels.words)), arrays)
         scored = Scored(form, floor, terms[query], panels.terms, 0, scratch.scores[0])
         collect(pending, query, scored, scratch.marks[0], panels.rows)
-        for row in range(panels.rows):
-            radii[query, row] = screen_radius(judge, distances[query, row])
+        for row in range(pending.counts[query]):
+            bounds[0, query, row], bounds[1, query, row] = pending.lows[query, row], pending.highs[query, row]
+            bounds[2, query, row] = screen_radius(judge, distances[query, row])
 
 
 def kernel_bounds(case):
     """Return the kernels' lower and upper bounds for every pair, and its distance as a radius."""
     screen = code_screen.CodeScreen(case.X, replace(case.plan, guide=None), case.setting)
-    codes = code_screen.encode(case.queries, case.plan.embedding, screen._form)
-    (queries, rows), radii = case.distances.shape, np.empty(case.distances.shape, np.float32)
-    pending, scratch = empty_pending(queries, rows), empty_scratch(queries, 0)
-    _list_every_row(screen._panels, *codes, screen._judge, case.distances, pending, scratch, radii)
-    assert (pending.counts == rows).all()
-    return pending.lows[:, :rows], pending.highs[:, :rows], radii
+    codes = code_screen.encode(case.queries, case.plan.embedding, screen._form, longest=screen._longest)
+    bounds = np.full((3, *case.distances.shape), np.nan, np.float32)
+    memory = np.empty(scan_words(*case.distances.shape, 0), np.int32)
+    _list_every_row(screen._panels, *codes, screen._judge, case.distances, memory, bounds)
+    assert not np.isnan(bounds[2]).any()
+    return bounds
 
 
 def lower_bounds_hold(case):
@@ -278,7 +280,9 @@ MARGINS = [
     ("lower bounds", "the reach's offset", NO_OFFSET),
     ("lower bounds", "stretch", altering_format(stretch=1.0)),
     ("lower bounds", "cancellation", altering_format(cancellation=0.0)),
+    ("lower bounds", "the length of rows", altering(code_screen, "longest_code", lambda length: length / 64)),
     ("upper bounds", "slack", without_term(ABOVE)),
+    ("upper bounds", "the length of rows", altering(code_screen, "longest_code", lambda length: length / 64)),
     ("upper bounds", "cancellation", altering_format(cancellation=0.0)),
     ("upper bounds", "spread", altering_format(spread=1.0)),
     ("staging", "spread", altering(staging, "format_of", lambda form: form._replace(spread=1.0))),

@@ -74,6 +74,15 @@ def search(training: Training, plan: Plan, request: Request) -> Neighbours:
     return best
 
 
+def needs_only_the_screen(training: Training, plan: Plan, request: Request) -> bool:
+    """Tell whether `search` returns just what one call of a kept screen does, for a few plain host queries."""
+    count, chunk = request.queries.shape[0], training.kept(plan)
+    if chunk is None or chunk.numbers is not None or not 0 < count <= _FEW:
+        return False
+    may_be_zeros = worth_looking(training.setting.metric, training.rows.shape, count)
+    return not may_be_zeros and chunk.screen.tiling(count, request.k, request.queries) == (count, 1)
+
+
 def _search_rows(training: Training, rows: slice, plan: Plan, job: _Job, members: Array | slice) -> None:
     """Merge the nearest of ``rows`` into the answers of the queries in ``members``."""
     for span in training.spans(rows, plan):

@@ -253,6 +253,8 @@ class Index:
                 plan = self._planner.plan_for(count, request.likely or request.searched, request.queries)
                 with self._blas_for(plan, count):
                     found = driver.search(self._training, plan, request)
+                if plain:
+                    self._planner.note(plan, request.queries, request.k)
             overflowed = count and self._may_overflow(request) and _reaches_infinity(found.distances)
         if overflowed:
             raise ValueError(

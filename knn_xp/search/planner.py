@@ -14,6 +14,7 @@ from knn_xp.search.engines import PORTABLE, Engine, choose_engine
 from knn_xp.search.options import Job, Options
 from knn_xp.search.plan import Plan
 from knn_xp.search.prepare import Training
+from knn_xp.search.routines import Routines
 from knn_xp.search.select import Neighbours
 from knn_xp.search.small import TinySearches
 
@@ -30,14 +31,25 @@ class Planner:
         self._plan: Plan | None = None
         may_skip = engine != "portable" and training.setting.backend.product is HOST
         self._tiny = TinySearches(training.rows, training.setting) if may_skip else None
+        self._routines: Routines | None = None
         self.latest: Plan | None = None
 
     def without_plan(self, queries: np.ndarray, k: int) -> Neighbours | None:
-        """Answer unchecked queries at once, if there is too little to do for any plan to pay."""
+        """Answer unchecked queries at once, if they are routine or there is too little to do for any plan to pay."""
+        routines = self._routines
+        if routines and self._seen < 4 * self._made_for[1] and (found := routines(queries, k)):
+            self._seen, self._unusual, self.latest = self._seen + len(queries), 0, routines.plan
+            return found
         found = None if self._tiny is None else self._tiny(queries, k)
         if found is not None:
             self.latest = _direct_plan()
         return found
+
+    def note(self, plan: Plan, queries: Array, k: int) -> None:
+        """Let the like of a plain search that has just succeeded become routine."""
+        routines = self._routines
+        if routines and routines.plan is plan and not self._unusual:
+            routines.note(queries, k)
 
     def expect(self, queries: int) -> None:
         """Note that this many queries are about to arrive, perhaps in several batches."""
@@ -64,6 +76,8 @@ class Planner:
             plan = choose_plan(training, engine, Job(total, queries or 4, k, examples))
             training.forget()
             self._plan, self._made_for = plan, (engine, total, k)
+            in_kernels = engine is not PORTABLE and training.setting.backend.product is HOST
+            self._routines = Routines(training, plan) if in_kernels and not plan.chunk_rows else None
         elif queries and k > old_k and self._projection_fails(plan, queries, k):
             plan = _direct_plan()
         self.latest = plan

@@ -57,6 +57,10 @@ class Training:
             max(1, min(self.setting.resources.for_rows // row_bytes, _MOST_ROWS)) if row_bytes else _MOST_ROWS
         )
 
+    def kept(self, plan: Plan) -> Chunk | None:
+        """Return all the rows as one chunk, if they are already prepared so."""
+        return self._kept.get(plan)
+
     def whole(self, plan: Plan, k: int) -> Chunk | None:
         """Return all the rows prepared as one chunk, if they fit."""
         count = self.rows.shape[0]

@@ -56,8 +56,9 @@ def highest_scores(form: Format, scores: Any, own: Any) -> Any:
 
 @inline
 def upper_bounds(form: Format, floor: np.float32, highest: Any, slack: Any) -> Any:
-    square = form.stretch * form.stretch
-    return ((root(highest) if form.norm == 2 else highest) + slack) * (square * square * form.spread) + floor
+    return ((root(highest) if form.norm == 2 else highest) + slack) * (
+        form.stretch * form.stretch * form.spread
+    ) + floor
 
 
 @inline

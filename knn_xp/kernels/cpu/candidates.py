@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_xp.kernels.cpu.bounds import Judge, highest_scores, lower_bounds, score_limits, upper_bounds
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN, Format, term_place
-from knn_xp.kernels.cpu.jit import helper, inline
+from knn_xp.kernels.cpu.jit import cut, helper, inline, shared, whole_vectors
 from knn_xp.kernels.cpu.matrix import Matrix
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, covering, minima_for
 from knn_xp.kernels.cpu.vectors import (
@@ -51,15 +51,31 @@ class Scored(NamedTuple):
     scores: np.ndarray
 
 
-def empty_pending(queries: int, k: int) -> Pending:
+@shared
+def pending_words(queries: int, k: int) -> int:
+    return whole_vectors(2 * RANKING_ROWS * (capacity(k) + LANES) + queries * (5 + 3 * capacity(k)))
+
+
+@inline
+def pending_in(memory: np.ndarray, queries: int, k: int) -> Pending:
+    """Lay out `pending_words` of float32 memory."""
     size = capacity(k)
-    bounds, slots = np.empty((2, queries, size), np.float32), np.empty((queries, size), np.int32)
-    counters, radii = np.empty((2, queries), np.int64), np.empty(queries, np.float32)
+    ranking, rest = cut(memory, 2 * RANKING_ROWS * (size + LANES))
+    counters, rest = cut(rest, 4 * queries)
+    radii, rest = cut(rest, queries)
+    lists, longs = rest[: 3 * queries * size].reshape(3, queries, size), counters.view(np.int64)
     return Pending(
-        bounds[0], bounds[1], slots, counters[0], counters[1], radii, np.empty((RANKING_ROWS, size + LANES))
+        lists[0],
+        lists[1],
+        lists[2].view(np.int32),
+        longs[:queries],
+        longs[queries:],
+        radii,
+        ranking.view(np.float64).reshape(RANKING_ROWS, size + LANES),
     )
 
 
+@shared
 def capacity(k: int) -> int:
     return 6 * k + 5 * LANES
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from knn_xp.kernels.cpu.distance import COUNT_NORM, pair_sum
-from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.jit import Steady, inline, kernel
 from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, copied_bytes, values
 from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.vectors import load, splat, total
@@ -129,7 +129,7 @@ def _find_sets(
     return count
 
 
-@kernel
+@Steady
 def _list_copies(
     distances: np.ndarray,
     sets: np.ndarray,

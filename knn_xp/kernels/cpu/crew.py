@@ -125,14 +125,14 @@ def invite(board: np.ndarray, helpers: int) -> int:
     if not (helpers and _replace(board, _HELD, 0, 1)):
         return 0
     board[_ENTRY], board[_ARGUMENTS] = _this_call()
-    _add(board, _OPEN, helpers)
+    add_at_once(board, _OPEN, helpers)
     return helpers
 
 
 @inline
 def claim(counter: np.ndarray) -> int:
     """Return the number of a task that no other thread has. ``counter[0]`` must be 0 before `invite`."""
-    return int(_add(counter, 0, 1))
+    return int(add_at_once(counter, 0, 1))
 
 
 @inline
@@ -146,7 +146,7 @@ def dismiss(board: np.ndarray, invited: int) -> None:
         while _read(board, _DONE) < invited - empty:
             looks = _look_again(looks)
         board[_DONE] = 0
-        _add(board, _HELD, -1)
+        add_at_once(board, _HELD, -1)
 
 
 @kernel
@@ -157,7 +157,7 @@ def _watch(board: np.ndarray) -> None:
         # A call cannot return while a seat is taken, so its entry and arguments are read only after that.
         if seat and _replace(board, _OPEN, seat, seat - 1):
             _enter(board[_ENTRY], board[_ARGUMENTS], seat)
-            _add(board, _DONE, 1)
+            add_at_once(board, _DONE, 1)
             looks = 0
 
 
@@ -187,7 +187,7 @@ def _read(typer: Any, array: Any, place: Any) -> Any:
 
 
 @intrinsic
-def _add(typer: Any, array: Any, place: Any, amount: Any) -> Any:
+def add_at_once(typer: Any, array: Any, place: Any, amount: Any) -> Any:
     """Add in one step, and return what was there."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -9,18 +9,25 @@ import numpy as np
 from numba import float64, int32, int64
 
 from knn_xp.kernels.cpu.costs import direct_work, quickest_way
-from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with, claim, dismiss, invite
+from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with, dismiss, invite
 from knn_xp.kernels.cpu.distance import Measure, measure_of
-from knn_xp.kernels.cpu.groups import LINE
-from knn_xp.kernels.cpu.jit import BYTES, entry_of, inline, kernel, whole_vectors
-from knn_xp.kernels.cpu.matrix import Matrix, as_asked, as_held, asked_bytes, copied_bytes
-from knn_xp.kernels.cpu.ranking import RANKING_ROWS, keep_best, listed
+from knn_xp.kernels.cpu.jit import BYTES, entry_of, kernel
+from knn_xp.kernels.cpu.matrix import Matrix, as_asked, as_held, asked_bytes, copied_bytes, rows_from
+from knn_xp.kernels.cpu.shares import (
+    Shares,
+    merge_parts,
+    next_task,
+    own_memory,
+    seats_to_open,
+    shares_of,
+    spend,
+)
 from knn_xp.kernels.cpu.singly import TOGETHER, nearest_singly, singly_figures
 from knn_xp.kernels.cpu.staging import abreast_figures, nearest_abreast
 from knn_xp.metrics import Metric
 from knn_xp.search.plan import Plan, Setting, block_bytes, share_work
 from knn_xp.search.prepare import require_finite
-from knn_xp.search.select import NO_ROW, Neighbours
+from knn_xp.search.select import Neighbours
 
 _NO_RADII = np.empty(0)
 _UINT8, _INT32, _INT64 = map(np.dtype, (np.uint8, np.int32, np.int64))
@@ -104,15 +111,11 @@ def route_for(
         figures, words = abreast_figures(metric, way.block, rows, width, item_size == 1, k, memory)
     else:
         figures, words = singly_figures(way.block, rows, k, memory)
-    # A seat also holds its block's radii, and at the end a ranking to merge the parts in.
-    words = whole_vectors(max(words + 2 * way.block, 2 * RANKING_ROWS * whole_vectors(k) * (way.parts > 1)))
-    seats = min(threads, -(-count // way.block) * way.parts)
-    outline = *measure_of(metric), width, query_size, row_size, first, last, *way, seats, words
-    spare = 4 * (way.parts - 1) * count * k
+    # A seat also holds its block's radii.
+    shares, words = shares_of(count, k, way.block, way.parts, threads, words + 2 * way.block)
+    outline = *measure_of(metric), width, query_size, row_size, first, last, way.abreast, *shares
     work = count * direct_work(metric, last - first, width, item_size, count, k)
-    return Route(
-        np.array(outline + figures, np.float64), (count, k), 2 * LINE + seats * words + spare, seats - 1, work
-    )
+    return Route(np.array(outline + figures, np.float64), (count, k), words, shares.seats - 1, work)
 
 
 def follow(
@@ -146,31 +149,23 @@ def _search(
     indices: np.ndarray,
     memory: np.ndarray,
 ) -> bool:
-    """Share out blocks of queries or parts of the rows. Parts after the first put their answers in ``memory``."""
+    """Fill in the answers, and tell whether every value was plainly finite."""
     measure = Measure(int(figures[0]), int(figures[1]), int(figures[2]))
-    width, query_size = int(figures[3]), int(figures[4])
-    rows, first, last = Matrix(row_data, int(figures[5]), width), int(figures[6]), int(figures[7])
-    abreast, block, parts = figures[8] > 0, int(figures[9]), int(figures[10])
-    seats, words, (count, k) = int(figures[11]), int(figures[12]), distances.shape
-    tally, own = memory[: 2 * LINE].view(np.int64), memory[2 * LINE + seat * words :][:words]
-    spare = memory[2 * LINE + seats * words :]
-    if not seat:
-        tally[0], tally[1] = 0, True
-    invited = invite(board, 0 if seat else seats - 1)
+    asked = Matrix(query_data, int(figures[4]), int(figures[3]))
+    rows, first, last = Matrix(row_data, int(figures[5]), asked.width), int(figures[6]), int(figures[7])
+    shares = Shares(int(figures[9]), int(figures[10]), int(figures[11]), int(figures[12]))
+    invited = invite(board, seats_to_open(seat, shares, memory, np.int64(0)))
+    own = own_memory(seat, shares, memory)
     while True:
-        task = claim(tally)
-        if task >= -(-count // block) * parts:
+        start, part, near, near_rows = next_task(shares, memory, distances, indices)
+        if not len(near):
             break
-        start, part = task // parts * block, task % parts
-        stop = min(count, start + block)
-        queries = Matrix(query_data[start * width * query_size :], query_size, width)
-        reach = own[: 2 * (stop - start)].view(np.float64)
-        for query in range(start, stop):
-            reach[query - start] = radii[query] if len(radii) else math.inf
-        near, near_rows = _answers_of(part, spare, count, k) if part else (distances, indices)
-        near, near_rows, rest = near[start:stop], near_rows[start:stop], own[2 * block :]
-        low, high = first + (last - first) * part // parts, first + (last - first) * (part + 1) // parts
-        if abreast:
+        queries, reach = rows_from(asked, start), own[: 2 * len(near)].view(np.float64)
+        for query in range(len(near)):
+            reach[query] = radii[start + query] if len(radii) else math.inf
+        low = first + (last - first) * part // shares.parts
+        high, rest = first + (last - first) * (part + 1) // shares.parts, own[2 * shares.block :]
+        if figures[8] > 0:
             finite = nearest_abreast(
                 figures[13:], measure, queries, rows, low, high, reach, near, near_rows, rest
             )
@@ -178,33 +173,8 @@ def _search(
             finite = nearest_singly(
                 figures[13:], measure, queries, rows, low, high, reach, near, near_rows, rest
             )
-        if not finite:
-            tally[1] = False
+        spend(memory, np.int64(not finite))
     dismiss(board, invited)
-    for part in range(1, 1 if seat else parts):
-        _merge(distances, indices, _answers_of(part, spare, count, k), own)
-    return bool(tally[1])
-
-
-@inline
-def _answers_of(part: int, spare: np.ndarray, count: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    own = spare[4 * (part - 1) * count * k :].view(np.int64)
-    return own[: count * k].view(np.float64).reshape(count, k), own[count * k : 2 * count * k].reshape(
-        count, k
-    )
-
-
-@inline
-def _merge(
-    distances: np.ndarray, indices: np.ndarray, others: tuple[np.ndarray, np.ndarray], memory: np.ndarray
-) -> None:
-    count, k = distances.shape
-    length = whole_vectors(k)
-    ranking = memory[: 2 * RANKING_ROWS * length].view(np.float64).reshape(RANKING_ROWS, length)
-    near, near_rows = listed(ranking)
-    for query in range(count):
-        filled = 0
-        for place in range(k):
-            near[place], near_rows[place] = others[0][query, place], others[1][query, place]
-            filled += near_rows[place] != NO_ROW
-        keep_best(distances[query], indices[query], ranking, np.int64(filled))
+    if not seat:
+        merge_parts(shares, memory, distances, indices)
+    return spend(memory, np.int64(0))

@@ -20,8 +20,9 @@ from knn_xp.kernels.cpu.formats import (
     UINT8,
     Format,
     format_of,
+    summation,
 )
-from knn_xp.kernels.cpu.jit import inline, kernel
+from knn_xp.kernels.cpu.jit import Steady, inline
 from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, fetch_ahead, values
 from knn_xp.kernels.cpu.ranges import is_safe, largest_value
 from knn_xp.kernels.cpu.vectors import (
@@ -58,11 +59,21 @@ class Codes(NamedTuple):
         return self.words.view(np.float32)
 
 
-def encode(rows: np.ndarray, embedding: Embedding, form: Format, *, unsigned: bool = False) -> Codes:
-    """Return the codes of ``rows`` in the given format. ``unsigned`` offsets int8 codes to start at 0."""
+def encode(
+    rows: np.ndarray, embedding: Embedding, form: Format, *, unsigned: bool = False, longest: float = math.inf
+) -> Codes:
+    """Return the codes of ``rows`` in the given format. ``unsigned`` offsets int8 codes to start at 0.
+
+    Their slack holds against codes no longer than ``longest``.
+    """
     if embedding.axes is not None:
         return recode(projected(rows, embedding), form, unsigned=unsigned)
-    return _unprojected(rows, embedding, form, unsigned)
+    return _unprojected(rows, embedding, form, unsigned, longest)
+
+
+def longest_code(own_terms: np.ndarray) -> float:
+    """Bound the length of Euclidean codes by their ``OWN`` terms. The least bound keeps `_from_afar` from underflow."""
+    return math.sqrt(own_terms.max()) * (1 + 2.0**-18) + 2.0**-20
 
 
 def projected(rows: np.ndarray, embedding: Embedding) -> Codes:
@@ -78,11 +89,13 @@ def projected(rows: np.ndarray, embedding: Embedding) -> Codes:
 def recode(points: Codes, form: Format, *, unsigned: bool) -> Codes:
     """Round float32 codes to another format, adding to their slack."""
     codes = _unprojected(points.points, Embedding(np.zeros(points.words.shape[1]), 1.0), form, unsigned)
-    codes.terms[:, :STEP] += points.terms[:, :STEP] * np.float32(form.stretch)
+    codes.terms[:, :STEP] += points.terms[:, :STEP] * np.float32(1 + 2.0**-20)
     return codes
 
 
-def _unprojected(rows: np.ndarray, embedding: Embedding, form: Format, unsigned: bool) -> Codes:
+def _unprojected(
+    rows: np.ndarray, embedding: Embedding, form: Format, unsigned: bool, longest: float = math.inf
+) -> Codes:
     count, width = rows.shape
     # Vectors are written whole, so each row spills into the next, and the last into this padding.
     words, terms = np.empty(count * form.words + LANES, np.int32), np.empty((count, QUERY_TERMS), np.float32)
@@ -95,7 +108,9 @@ def _unprojected(rows: np.ndarray, embedding: Embedding, form: Format, unsigned:
     points = np.empty((min(count, LANES, 1 + 4096 // width), -(-width // LANES) * LANES), np.float32)
     mapping = embedding.centre, embedding.scale, embedding.unit, embedding.low, embedding.high
     scratch = points, np.empty((4, LANES), np.float32)
-    if count and not _encode(as_matrix(rows), *mapping, form, INT8_LEVELS * unsigned, *scratch, words, terms):
+    if count and not _encode(
+        as_matrix(rows), *mapping, form, INT8_LEVELS * unsigned, longest, *scratch, words, terms
+    ):
         require_finite(rows)
     return codes
 
@@ -107,7 +122,7 @@ def _bitmap_value(rows: np.ndarray, embedding: Embedding) -> int:
     return one if in_bytes and embedding.scale == 1 / one and not np.count_nonzero(embedding.centre) else 0
 
 
-@kernel
+@Steady
 def _pack_bits(rows: Matrix, one: int, slack: float, words: np.ndarray, terms: np.ndarray) -> bool:
     """Pack bytes that are all 0 or ``one``, as bitmaps are, and tell whether they were."""
     strays = splat(0, np.uint8)
@@ -120,7 +135,7 @@ def _pack_bits(rows: Matrix, one: int, slack: float, words: np.ndarray, terms: n
     return not lanes_above(nonzero(strays), 0)
 
 
-@kernel
+@Steady
 def _encode(
     rows: Matrix,
     centre: np.ndarray,
@@ -130,6 +145,7 @@ def _encode(
     high: float,
     form: Format,
     offset: int,
+    longest: float,
     points: np.ndarray,
     figures: np.ndarray,
     words: np.ndarray,
@@ -139,7 +155,7 @@ def _encode(
 
     Each step runs over a few rows before the next starts, so that the processor can overlap short rows.
     """
-    width, finite = rows.width, True
+    width, finite, measuring = rows.width, True, 1 + summation(rows.width)
     sizes, lengths, inverses, losses = figures[0], figures[1], figures[2], figures[3]
     for first in range(0, len(terms), len(points)):
         block = terms[first : first + len(points)]
@@ -169,7 +185,7 @@ def _encode(
                     )
         else:
             by_size = np.float32(1 / (INT8_LEVELS if form.code == INT8 else 32_000))
-            by_length = np.float32(form.stretch / _LONGEST_CODE)
+            by_length = np.float32(measuring / _LONGEST_CODE)
             for row, own in enumerate(block):
                 own[STEP] = max(sizes[row] * by_size, lengths[row] * by_length, np.float32(UNDERFLOW))
                 inverses[row] = np.float32(1) / own[STEP]
@@ -178,10 +194,14 @@ def _encode(
                 own[OWN], losses[row], own[TOTAL] = _to_signed(
                     points[row], width, rounding, form, words, start
                 )
+                if lengths[row] > 2 * longest:
+                    own[STEP], losses[row] = _from_afar(
+                        points[row], width, own[STEP], own[OWN], losses[row], longest
+                    )
         for row, own in enumerate(block):
             lost = np.sqrt(losses[row]) if form.norm == 2 else losses[row]
             # Rounding to float32, and each later operation, errs by 2**-24 of a coordinate at most.
-            slack = (lost + 2.0**-21 * lengths[row] + UNDERFLOW) * (form.stretch * form.stretch)
+            slack = (lost + 2.0**-21 * lengths[row] + UNDERFLOW) * (measuring * measuring)
             if form.norm == 0:
                 # Codes that differ come from values that differ. Only codes that lose nothing say the converse.
                 lossless = rows.item_size == 1 and scale >= 2.0**-8 and lost == 0
@@ -274,3 +294,20 @@ def _to_signed(
         else:
             store(words, 2 * start + column, cast(code, np.int16))
     return total(squares), total(errors), 0 if offset else total(sums)
+
+
+@inline
+def _from_afar(
+    point: np.ndarray, width: int, step: float, squared_code: float, loss: float, longest: float
+) -> tuple[float, float]:
+    """Return the step that makes a code as long as its point, and the squared rounding as short codes see it.
+
+    Seen from near the origin, two far points at the same distance from it differ by only their angle (Ptolemy).
+    """
+    squares = splat(0, np.float64)
+    for column in range(0, width, LANES):
+        exact = cast(load(point, np.float32, column, LANES), np.float64)
+        squares = squares + exact * exact
+    length, steps = math.sqrt(total(squares)), math.sqrt(np.float64(squared_code))
+    lost = math.sqrt(loss) + abs(length - step * steps)
+    return length / steps, (lost * longest / length) ** 2

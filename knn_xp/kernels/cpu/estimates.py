@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from knn_xp.kernels.cpu.distance import COSINE, EUCLIDEAN, HAMMING, MAX_NORM, MINKOWSKI, Measure, accumulate
+from knn_xp.kernels.cpu.formats import summation
 from knn_xp.kernels.cpu.jit import helper, inline
 from knn_xp.kernels.cpu.matrix import CACHED_BYTES, Matrix
 from knn_xp.kernels.cpu.stacks import STACK, for_each_row, load_16, row_sizes, row_totals, stack_at, zeros_16
@@ -22,8 +23,8 @@ def can_estimate(measure: Measure, queries: Matrix, rows: Matrix) -> bool:
 @inline
 def estimate_limit(limit: float, width: int) -> float:
     """Return the highest estimate for a row no farther than one whose distance or estimate is ``limit``."""
-    # An estimate errs by under (width + 32) * 2**-23 of itself, and by underflow. It overflows past 2**63.
-    return limit * (1 + 3 * (width + 32) * 2.0**-23) + 2.0**-48 if limit < 2.0**60 else math.inf
+    # An estimate is summed in 16 lanes. It also errs by underflow, and overflows past 2**63.
+    return limit * (1 + 3 * summation(width // 16)) + 2.0**-48 if limit < 2.0**60 else math.inf
 
 
 @helper

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from knn_xp.kernels.cpu.distance import MAX_NORM
-from knn_xp.kernels.cpu.jit import HAS_VNNI, inline
+from knn_xp.kernels.cpu.jit import HAS_VNNI, inline, shared
 from knn_xp.metrics import LANES
 
 # Codes are packed into 32-bit words.
@@ -37,7 +37,7 @@ class Format(NamedTuple):
     """A number format and its comparison.
 
     ``cancellation`` bounds the rounding in a score made from a product, as a share of the two own terms.
-    ``stretch`` exceeds 1 by more than any other rounding in a score or a slack, relative to its size.
+    ``stretch`` exceeds 1 by more than any other rounding in the distance between two codes, relative to its size.
     ``spread`` is the metric's, and widens upper bounds.
     """
 
@@ -72,11 +72,19 @@ def code_bytes(name: str | None, width: int) -> int:
     return 4 * (-(-width // VALUES_IN_A_WORD[code]) + ROW_TERMS)
 
 
+@shared
+def summation(width: int) -> float:
+    """Bound the relative error of any float32 sum of so many terms of one sign."""
+    return (width + 32) * 2.0**-23
+
+
 def format_of(name: str | None, norm: int, width: int, spread: float = 1.0) -> Format:
     code, comparison = _FORMATS[name or "", norm]
-    summation = (width + 32) * 2.0**-23
     # Integer products are exact, and leave a dozen float32 roundings in a score.
-    cancellation = summation if comparison == DOT_FLOAT32 else 2.0**-20 if comparison <= SUM_UINT8 else 0.0
-    return Format(
-        code, comparison, norm, -(-width // VALUES_IN_A_WORD[code]), cancellation, 1 + summation, spread
+    cancellation = (
+        summation(width) if comparison == DOT_FLOAT32 else 2.0**-20 if comparison <= SUM_UINT8 else 0.0
     )
+    # Only sums of float32 differences err by the width, and a root halves the error.
+    additions = {SUM_FLOAT32: width, SQUARES_FLOAT32: width / 2}.get(comparison, 0)
+    stretch = 1 + (1.01 * additions + 64) * 2.0**-24
+    return Format(code, comparison, norm, -(-width // VALUES_IN_A_WORD[code]), cancellation, stretch, spread)

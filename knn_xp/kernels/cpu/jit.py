@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba import njit, types
+from numba import njit, typeof, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
@@ -61,6 +61,22 @@ def entry_of(compiled: Any, *arguments: Any) -> Callable[..., Any]:
     Arrays that are given as `BYTES` may also be writeable.
     """
     return compiled.compile(arguments)
+
+
+class Steady:
+    """A `kernel` whose arguments have the same types in every call, so that they are looked up only in the first.
+
+    That takes longer than a small search. The tests check every call's types.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.kernel = kernel(function)
+        self._entry: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._entry is None:
+            self._entry = entry_of(self.kernel, *map(typeof, arguments))
+        return self._entry(*arguments)
 
 
 def helper(function: Callable[..., Any]) -> Any:

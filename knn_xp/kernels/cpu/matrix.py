@@ -76,6 +76,11 @@ def cached_rows(rows: Matrix) -> int:
 
 
 @inline
+def rows_from(rows: Matrix, first: int) -> Matrix:
+    return Matrix(rows.data[first * rows.width * rows.item_size :], rows.item_size, rows.width)
+
+
+@inline
 def sized(rows: Matrix, item_size: int) -> Matrix:
     """Restate the rows' item size as a constant, so that a loop over them need not look at it."""
     return Matrix(rows.data, int(np.int64(item_size)), rows.width)

@@ -1,61 +1,95 @@
 """Take each group of 16 queries through a screen's panels: all, or as a packet those that any of it can reach."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import numpy as np
 
 from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, TIGHTEN, Run, advance, begin
-from knn_xp.kernels.cpu.bounds import score_limits
+from knn_xp.kernels.cpu.bounds import Judge, score_limits
+from knn_xp.kernels.cpu.coded import Block, Panels, rows_in, share_of
+from knn_xp.kernels.cpu.crew import invite
 from knn_xp.kernels.cpu.distance import accumulate
 from knn_xp.kernels.cpu.formats import QUERY_TERMS, ROW_TERMS
-from knn_xp.kernels.cpu.groups import Room, Search, divide, group_of
-from knn_xp.kernels.cpu.jit import CACHED_WORDS, inline, kernel, layer
+from knn_xp.kernels.cpu.groups import Room, Search, divide, group_of, words_in
+from knn_xp.kernels.cpu.jit import CACHED_WORDS, Steady, cut, inline, layer
 from knn_xp.kernels.cpu.keeping import RADIUS
+from knn_xp.kernels.cpu.shares import Shares, finish, next_task, own_memory, seats_to_open, spend_share
 from knn_xp.kernels.cpu.transpose import set_abreast
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
 from knn_xp.kernels.cpu.vectors import SHORT, lanes_above, load_short, maximum, nonzero, splat_short
 from knn_xp.metrics import LANES
 
 # Rows of this scratch are the 16 homes, the stack of a walk, spans to visit, and the queries' slack and points.
-SCRATCH = (5, SHORT * SHORT)
+_SCRATCH = (5, SHORT * SHORT)
 
 
-class Asked(NamedTuple):
-    """The queries' codes as flat int32, and their points in the tree's coordinates with their slack."""
-
-    words: np.ndarray
-    terms: np.ndarray
-    points: np.ndarray
-    slack: np.ndarray
+def packet_words(room: Room) -> int:
+    """Return the memory that a seat needs."""
+    return math.prod(_SCRATCH) + words_in(room)
 
 
-@kernel
+@Steady
 def search_packets(
-    given: tuple[Any, ...],
+    seat: int,
+    board: np.ndarray,
+    shares: Shares,
+    panels: Panels,
+    tree: Tree,
+    judge: Judge,
+    whole: Block,
+    part: tuple[int, int],
+    allowance: int,
     room: Room,
     memory: np.ndarray,
-    row_words: np.ndarray,
-    span: tuple[int, int],
-    tree: Tree,
-    asked: Asked,
-    radii: np.ndarray,
-    allowance: float,
-    scratch: np.ndarray,
 ) -> bool:
-    """Fill in the answers from a span of rows, which is all of them if there is a tree, and then groups go in turn.
+    """Do `knn_xp.kernels.cpu.scan.search_block` in packets. With a tree the rows are in one part."""
+    invited, lasts = invite(board, seats_to_open(seat, shares, memory, allowance)), True
+    scratch, rest = cut(own_memory(seat, shares, memory), _SCRATCH[0] * _SCRATCH[1])
+    groups, lists, ranking, deferred = divide(rest, room)
+    while lasts:
+        task = next_task(shares, memory, whole.distances, whole.indices)
+        if not len(task.distances):
+            break
+        block, piece, most = share_of(task, shares, whole, part, allowance)
+        search = Search(
+            panels.form,
+            judge,
+            panels.terms.reshape(-1),
+            block.values,
+            task.distances,
+            task.indices,
+            groups,
+            lists,
+            ranking,
+            deferred,
+        )
+        left = _search_task(search, panels, tree, block, piece, most, scratch.reshape(_SCRATCH))
+        lasts = spend_share(memory, most, left)
+    return finish(seat, board, invited, shares, memory, whole.distances, whole.indices)
 
-    Return False, unfinished, once more than ``allowance`` rows were verified.
-    """
-    search = Search(*(given + divide(memory, room)))
-    (first, last), count, together = span, len(radii), SHORT * len(search.groups)
-    run = Run(row_words, search.row_terms, True, int(np.int64(0)))
+
+@layer
+def _search_task(
+    search: Search,
+    panels: Panels,
+    tree: Tree,
+    asked: Block,
+    part: tuple[int, int],
+    allowance: int,
+    scratch: np.ndarray,
+) -> int:
+    """Return what is left of the ``allowance``. With a tree, groups go in turn."""
+    (first, last), count, together = rows_in(panels, part), len(asked.radii), SHORT * len(search.groups)
+    run = Run(panels.words.reshape(-1), search.row_terms, True, int(np.int64(0)))
     tile = (1 + CACHED_WORDS // (LANES * (search.form.words + ROW_TERMS))) * LANES
+    words, terms = asked.words.reshape(-1), asked.terms.reshape(-1).view(np.int32)
     for base in range(0, count, together):
         starts = range(base, min(count, base + together), SHORT)
         for number, query in enumerate(starts):
             group = group_of(search, number)
-            set_abreast(asked.terms, query, count, np.int64(QUERY_TERMS), group.terms.view(np.int32))
-            begin(search, group, query, radii, asked.words, query)
+            set_abreast(terms, query, count, np.int64(QUERY_TERMS), group.terms.view(np.int32))
+            begin(search, group, query, asked.radii, words, query)
         if tree.depth:
             allowance -= _walk(search, base, run, last, tree, asked, scratch)
         else:
@@ -69,13 +103,13 @@ def search_packets(
                             search, number, query, run, spans, FINISH if stop == last else PAUSE
                         )
         if allowance < 0:
-            return False
-    return True
+            break
+    return allowance
 
 
 @layer
 def _walk(
-    search: Search, first: int, run: Run, rows: int, tree: Tree, asked: Asked, scratch: np.ndarray
+    search: Search, first: int, run: Run, rows: int, tree: Tree, asked: Block, scratch: np.ndarray
 ) -> int:
     """Visit the homes of a group's queries, then the other leaves within reach. Return the pairs verified."""
     homes, stack, spans = scratch[0], scratch[1], scratch[2]
@@ -86,7 +120,7 @@ def _walk(
     homes[:SHORT] = 0
     for lane in range(SHORT):
         query = min(first + lane, count - 1)
-        slack[lane], home = asked.slack[query], home_of(tree, asked.points, query, at_home)
+        slack[lane], home = asked.point_slack[query], home_of(tree, asked.points, query, at_home)
         if not _is_among(home, homes):
             homes[lane], listed = home, _add_span(spans, listed, tree, home, at_home, rows)
     verified, waiting, due, stack[0] = 0, 1, 0, 1

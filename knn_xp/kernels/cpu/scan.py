@@ -6,36 +6,27 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_xp.kernels.cpu.bounds import Judge, floor_of, screen_radius
-from knn_xp.kernels.cpu.candidates import Pending, Scored, collect, narrow_radius, prune, settle_pending
-from knn_xp.kernels.cpu.formats import ABOVE, BELOW, Format
-from knn_xp.kernels.cpu.jit import CACHED_WORDS, inline, kernel, layer
+from knn_xp.kernels.cpu.candidates import (
+    Pending,
+    Scored,
+    collect,
+    narrow_radius,
+    pending_in,
+    pending_words,
+    prune,
+    settle_pending,
+)
+from knn_xp.kernels.cpu.coded import Block, Panels, share_of
+from knn_xp.kernels.cpu.crew import invite
+from knn_xp.kernels.cpu.formats import ABOVE, BELOW
+from knn_xp.kernels.cpu.groups import LINE, line_start
+from knn_xp.kernels.cpu.jit import CACHED_WORDS, Steady, cut, inline, layer, shared
 from knn_xp.kernels.cpu.marking import GROUP, TILE, score_panels
-from knn_xp.kernels.cpu.matrix import Matrix
 from knn_xp.kernels.cpu.ranking import clear
+from knn_xp.kernels.cpu.shares import Shares, finish, next_task, own_memory, seats_to_open, spend_share
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
 from knn_xp.kernels.cpu.vectors import absolute, largest_size, load, maximum, mirror, store, total
 from knn_xp.metrics import LANES
-
-
-class Panels(NamedTuple):
-    """The training codes: ``words`` of shape (panels, words, 32) and ``terms`` of shape (panels, 4, 32)."""
-
-    form: Format
-    rows: int
-    words: np.ndarray
-    terms: np.ndarray
-
-
-class Block(NamedTuple):
-    """Queries with their codes, their points in the tree's coordinates, and room for the answers for each."""
-
-    values: Matrix
-    words: np.ndarray
-    terms: np.ndarray
-    points: np.ndarray
-    point_slack: np.ndarray
-    distances: np.ndarray
-    indices: np.ndarray
 
 
 class Scratch(NamedTuple):
@@ -51,26 +42,78 @@ class Scratch(NamedTuple):
     marks: np.ndarray
 
 
-def empty_scratch(queries: int, depth: int) -> Scratch:
-    lists, levels = np.empty((depth + 3, queries), np.int32), np.empty((3, depth + GROUP), np.int64)
-    corners, reaches = np.empty((queries, LANES), np.float32), np.empty(queries, np.float32)
-    scores = np.empty((GROUP, TILE * LANES), np.float32)
-    return Scratch(lists[1:], levels[0], levels[1], lists[0], corners, reaches, scores, levels[2])
+@shared
+def _scratch_sizes(queries: int, depth: int) -> tuple[int, int, int, int]:
+    """Return the words for scores, corners, three lists of int64, and the other lists."""
+    return GROUP * TILE * LANES, queries * LANES, 6 * (depth + GROUP), (depth + 4) * queries
 
 
-@kernel
+def scan_words(together: int, k: int, depth: int) -> int:
+    """Return the memory that a seat needs to walk so many queries ``together``."""
+    return LINE + pending_words(together, k) + sum(_scratch_sizes(together, depth))
+
+
+@inline
+def scan_memory(memory: np.ndarray, queries: int, k: int, depth: int) -> tuple[Pending, Scratch]:
+    sizes = _scratch_sizes(queries, depth)
+    scores, rest = cut(memory[line_start(memory) :].view(np.float32), sizes[0])
+    corners, rest = cut(rest, sizes[1])
+    longs, rest = cut(rest, sizes[2])
+    pending, rest = cut(rest, pending_words(queries, k))
+    levels = longs.view(np.int64).reshape(3, depth + GROUP)
+    lists = rest[: sizes[3]].view(np.int32).reshape(depth + 4, queries)
+    return pending_in(pending, queries, k), Scratch(
+        lists[2:],
+        levels[0],
+        levels[1],
+        lists[0],
+        corners.reshape(queries, LANES),
+        lists[1].view(np.float32),
+        scores.reshape(GROUP, TILE * LANES),
+        levels[2],
+    )
+
+
+@Steady
 def search_block(
+    seat: int,
+    board: np.ndarray,
+    shares: Shares,
+    panels: Panels,
+    tree: Tree,
+    judge: Judge,
+    whole: Block,
+    part: tuple[int, int],
+    allowance: int,
+    together: int,
+    memory: np.ndarray,
+) -> bool:
+    """Fill in the answers. Return False, unfinished, once more than ``allowance`` rows were verified."""
+    invited, lasts = invite(board, seats_to_open(seat, shares, memory, allowance)), True
+    k = whole.distances.shape[1]
+    pending, scratch = scan_memory(own_memory(seat, shares, memory), together, k, tree.depth)
+    while lasts:
+        task = next_task(shares, memory, whole.distances, whole.indices)
+        if not len(task.distances):
+            break
+        block, piece, most = share_of(task, shares, whole, part, allowance)
+        left = _search_task(panels, tree, judge, block, piece, most, pending, scratch)
+        lasts = spend_share(memory, most, left)
+    return finish(seat, board, invited, shares, memory, whole.distances, whole.indices)
+
+
+@layer
+def _search_task(
     panels: Panels,
     tree: Tree,
     judge: Judge,
     block: Block,
-    radii: np.ndarray,
     part: tuple[int, int],
-    allowance: float,
+    allowance: int,
     pending: Pending,
     scratch: Scratch,
-) -> bool:
-    """Fill in the block's answers. Return False, unfinished, once more than ``allowance`` rows were verified."""
+) -> int:
+    """Return what is left of the ``allowance``. Unless that is negative, the block has its answers."""
     (queries, k), together, width = block.distances.shape, len(pending.counts), block.points.shape[1]
     start_level = home_level(tree, panels.rows, k)
     for first in range(0, queries, together):
@@ -78,7 +121,7 @@ def search_block(
         for query in range(count):
             clear(block.distances[first + query], block.indices[first + query])
             pending.counts[query], pending.triggers[query] = 0, 2 * k + LANES
-            pending.radii[query] = screen_radius(judge, radii[first + query])
+            pending.radii[query] = screen_radius(judge, block.radii[first + query])
             scratch.active[0, query], scratch.homes[query] = (
                 query,
                 home_of(tree, block.points, first + query, start_level),
@@ -118,12 +161,12 @@ def search_block(
                 scratch,
             )
             if allowance < 0:
-                return False
+                return allowance
         for query in range(count):
             best, best_rows = block.distances[first + query], block.indices[first + query]
             prune(pending, query, k)
             allowance -= settle_pending(pending, query, judge, block.values, first + query, best, best_rows)
-    return True
+    return max(allowance, 0)
 
 
 @inline
@@ -168,7 +211,7 @@ def _scan(
     judge: Judge,
     block: Block,
     first: int,
-    allowance: float,
+    allowance: int,
     pending: Pending,
     scratch: Scratch,
 ) -> int:

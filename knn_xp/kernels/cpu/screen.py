@@ -1,44 +1,47 @@
 """The compiled screen: build the panels and the tree, and hand blocks of queries to `scan` or `packets`."""
 
+import functools
 import math
 
 import numpy as np
 
 from knn_xp.compat import slices, take_rows
 from knn_xp.kernels.cpu.bounds import Judge
-from knn_xp.kernels.cpu.candidates import capacity, empty_pending
+from knn_xp.kernels.cpu.candidates import capacity
+from knn_xp.kernels.cpu.coded import Block, Panels, rows_in
 from knn_xp.kernels.cpu.costs import direct_work
+from knn_xp.kernels.cpu.courses import WALKED_TOGETHER, Extent, course_for
+from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with
 from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.distance import measure_of
-from knn_xp.kernels.cpu.encode import Codes, encode, projected, recode
+from knn_xp.kernels.cpu.encode import Codes, encode, longest_code, projected, recode
 from knn_xp.kernels.cpu.formats import (
     ABOVE,
     BELOW,
     BITS,
     FLOAT32,
+    INT8,
+    INT16,
+    OWN,
     QUERY_TERMS,
     ROW_TERMS,
     Format,
     code_bytes,
     format_of,
 )
-from knn_xp.kernels.cpu.groups import room_for, words_in
-from knn_xp.kernels.cpu.jit import CACHED_WORDS, NARROWER, kernel, whole_vectors
-from knn_xp.kernels.cpu.matrix import Matrix, as_asked, as_held, as_matrix, asked_bytes, copied_bytes
-from knn_xp.kernels.cpu.packets import SCRATCH, Asked, search_packets
-from knn_xp.kernels.cpu.scan import Block, Panels, empty_scratch, search_block
+from knn_xp.kernels.cpu.jit import kernel, whole_vectors
+from knn_xp.kernels.cpu.matrix import as_asked, as_held, as_matrix, asked_bytes, copied_bytes
+from knn_xp.kernels.cpu.shares import MOST_ALLOWED
 from knn_xp.kernels.cpu.transpose import transpose
 from knn_xp.kernels.cpu.tree import empty_tree, find_homes, grow
 from knn_xp.kernels.cpu.vectors import SHORT
-from knn_xp.metrics import LANES
+from knn_xp.metrics import LANES, Metric
 from knn_xp.resources import run
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.engines import Cost
 from knn_xp.search.plan import NotPruning, Plan, Setting, block_bytes, share_work
 from knn_xp.search.select import Neighbours
 
-# Queries that are walked together share each panel while it is in the cache.
-_WALKED_TOGETHER = 256
 _FEWEST_ABREAST = 10
 # If the codes fail fewer queries than this, those are searched without codes, and no fallback is prepared.
 _REPAYS_A_FALLBACK = 32
@@ -46,6 +49,8 @@ _REPAYS_A_FALLBACK = 32
 _SURVIVOR = Cost(20, 0.04)
 # Verifying this many rows repays turning a query into bytes.
 _WORTH_NARROWING = 16
+# Nanoseconds to code a query, by its columns, and those that are better spent before a crew starts than in a pool.
+_CODING, _HANDING_OVER = Cost(22, 0.22), 1.5e5
 _NO_POINTS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
 
 
@@ -66,6 +71,9 @@ class CodeScreen:
         )
         depth = 0 if plan.guide is None else max(0, (count // plan.leaf_rows).bit_length() - 1)
         self._guide, self._tree = plan.guide if depth else None, empty_tree(count, depth)
+        self._projects = any(
+            each is not None and each.axes is not None for each in (plan.embedding, self._guide)
+        )
         self._guide_leads = _leads(self._guide, plan.embedding)
         words, terms = (_aligned((self._tree.panels, size, LANES)) for size in (form.words, ROW_TERMS))
         self._panels = Panels(form, count, words, terms.view(np.float32))
@@ -91,6 +99,8 @@ class CodeScreen:
         self._judge = Judge(
             measure, as_matrix(rows), order, reach, plan.embedding.scale ** bool(measure.norm), form.stretch
         )
+        self._extent = Extent(count, width, form.words, depth, 0 if plan.guide is None else plan.guide.width)
+        self._longest = longest_code(self._panels.terms[:, OWN]) if form.code in (INT8, INT16) else math.inf
 
     @staticmethod
     def row_bytes(rows: np.ndarray, plan: Plan) -> int:
@@ -100,8 +110,7 @@ class CodeScreen:
 
     def _coding_bytes(self, rows: np.ndarray) -> int:
         """Return the memory that it takes to code a row, which a tree first gathers."""
-        width, guide = rows.shape[1], self._guide
-        projects = any(each is not None and each.axes is not None for each in (self._embedding, guide))
+        width, guide, projects = rows.shape[1], self._guide, self._projects
         points = (
             4 * width + 16 * (0 if self._embedding.axes is None else self._embedding.width) if projects else 0
         )
@@ -136,23 +145,24 @@ class CodeScreen:
         """Return codes, and points in the tree's coordinates with their slack."""
         embedding, guide, form = self._embedding, self._guide, self._form
         if guide is None:
-            return encode(queries, embedding, form), *_NO_POINTS
+            return encode(queries, embedding, form, longest=self._longest), *_NO_POINTS
         if self._guide_leads:
             guiding = projected(queries, embedding)
             codes = recode(guiding, form, unsigned=False)
         else:
-            codes = encode(queries, embedding, form)
+            codes = encode(queries, embedding, form, longest=self._longest)
             guiding = codes if self._guide_is_code else _points(queries, guide, form)
         points = np.ascontiguousarray(guiding.points[:, : guide.width])
         return codes, points, np.ascontiguousarray(guiding.terms[:, BELOW])
 
     def tiling(self, queries: int, k: int, like: np.ndarray) -> tuple[int, int]:
-        scanned, width = self._panels.rows * (self._form.words + 5) * 0.01 * NARROWER, self._judge.rows.width
-        if self._guide is not None:
-            scanned = 50 * k + (scanned / 4 if self._guide.width > 8 else 500)
-        work = 100 + scanned + k * (10 + width / 16) + width / 4
+        work, width, threads = self._extent.work(k), self._extent.width, self._resources.threads
         each = asked_bytes(like, self._judge.rows.item_size) + self._coding_bytes(like) + 48 * k + 64
-        memory = block_bytes(each, 12 * capacity(k) + 256, _WALKED_TOGETHER, self._resources)
+        memory = block_bytes(each, 12 * capacity(k) + 256, WALKED_TOGETHER, self._resources)
+        coding = _CODING(width / 8 if self._form.code == BITS else width * (1 + self._projects))
+        brief = queries * coding < _HANDING_OVER and queries * work < LONGEST_SHARE * threads
+        if brief and queries * memory < self._resources.for_tile:
+            return queries, 1
         size, parts = share_work(queries, k, work, memory, self._resources, width * like.itemsize)
         return (size, parts) if self._guide is None else (min(size, -(-queries // parts)), 1)
 
@@ -176,29 +186,37 @@ class CodeScreen:
             queries = as_asked(queries, row_size, self._resources, threads)
         best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
         codes, points, slack = self._encode(queries)
-        rows, panels = self._panels.rows, len(self._panels.words)
-        first, last = (min(rows, panels * place // part[1] * LANES) for place in (part[0], part[0] + 1))
+        extent = self._extent if part[1] == 1 else self._extent._replace(rows=self._extent.rows // part[1])
+        abreast = self._goes_abreast(count, k, points)
+        search, shares, sizes, words, work = course_for(
+            extent, count, k, abreast, threads, self._resources.for_tile
+        )
         few = count < _REPAYS_A_FALLBACK and self._allowance < math.inf
-        share = self._share_of_direct(count, k) * (last - first) if few else self._allowance * rows
-        allowance = count * (share + 16 * k)
-        if self._goes_abreast(count, k, points):
-            asked = Asked(codes.words.ravel(), codes.terms.view(np.int32).ravel(), points, slack)
-            finished = self._search_packets(as_matrix(queries), asked, radii, (first, last), allowance, best)
-        else:
-            block = Block(as_matrix(queries), *codes, points, slack, *best)
-            together = min(count, _WALKED_TOGETHER)
-            work = empty_pending(together, k), empty_scratch(together, self._tree.depth)
-            finished = search_block(
-                self._panels, self._tree, self._judge, block, radii, part, allowance, *work
-            )
-        if not (finished or few):
+        share = (
+            _share_of_direct(self._metric, extent, row_size, count, k) if few else self._allowance * part[1]
+        )
+        allowance = int(
+            min(MOST_ALLOWED, max(-1, count * (share * max(1, extent.rows) + 16 * k * shares.parts)))
+        )
+        block = Block(
+            as_matrix(queries), *codes, points, slack, np.ascontiguousarray(radii, np.float64), *best
+        )
+        crew = 0, board_with(shares.seats - 1, work), shares
+        if search(
+            *crew,
+            self._panels,
+            self._tree,
+            self._judge,
+            block,
+            part,
+            allowance,
+            sizes,
+            np.empty(words, np.int32),
+        ):
+            return best
+        if not few:
             raise NotPruning
-        return best if finished else self._direct.among(queries, k, radii, (first, last), threads)
-
-    def _share_of_direct(self, count: int, k: int) -> float:
-        """Return the share of the rows that can be verified in a third of the time of a search without codes."""
-        rows, (_, size, width) = self._panels.rows, self._judge.rows
-        return direct_work(self._metric, rows, width, size, count, k) / (3 * rows * _SURVIVOR(width * size))
+        return self._direct.among(queries, k, radii, rows_in(self._panels, part), threads)
 
     def _goes_abreast(self, count: int, k: int, points: np.ndarray) -> bool:
         """Tell whether packets of queries would be faster than a scan, which does more for each survivor."""
@@ -214,35 +232,12 @@ class CodeScreen:
             0 <= (homes[1] - homes[0]) * (rows >> self._tree.depth) <= count * (16 if guide.width <= 4 else 4)
         )
 
-    def _search_packets(
-        self,
-        queries: Matrix,
-        asked: Asked,
-        radii: np.ndarray,
-        span: tuple[int, int],
-        allowance: float,
-        best: Neighbours,
-    ) -> bool:
-        form, _, words, terms = self._panels
-        count, k = best.distances.shape
-        in_turn = self._guide is not None or words.size <= 2 * CACHED_WORDS
-        room = room_for(count, span[1] - span[0], form.words, k, self._resources.for_tile, in_turn=in_turn)
-        search = form, self._judge, terms.ravel(), queries, *best
-        memory, scratch = np.empty(words_in(room), np.int32), np.empty(SCRATCH, np.int32)
-        return bool(
-            search_packets(
-                search,
-                room,
-                memory,
-                words.ravel(),
-                span,
-                self._tree,
-                asked,
-                radii,
-                allowance,
-                scratch,
-            )
-        )
+
+@functools.lru_cache(256)
+def _share_of_direct(metric: Metric, extent: Extent, item_size: int, count: int, k: int) -> float:
+    """Return the share of the rows that can be verified in a third of the time of a search without codes."""
+    rows, width = max(1, extent.rows), extent.width
+    return direct_work(metric, rows, width, item_size, count, k) / (3 * rows * _SURVIVOR(width * item_size))
 
 
 def _points(rows: np.ndarray, guide: Embedding, form: Format) -> Codes:

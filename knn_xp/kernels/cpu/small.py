@@ -18,7 +18,7 @@ from knn_xp.search.small import SMALL_MEMORY
 from knn_xp.search.zeros import spare_zeros, worth_looking
 
 # The nanoseconds of work that two threads get done while a prepared screen is still being called.
-_CALLING_A_SCREEN = 7e4
+_CALLING_A_SCREEN = 2.5e4
 # Fewer rows take less time to search than their copies take to list.
 _FEWEST_THINNED = 512
 

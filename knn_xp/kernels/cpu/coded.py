@@ -1,0 +1,60 @@
+"""What `scan` and `packets` are given: the codes of the rows, and those of a block of queries."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_xp.kernels.cpu.formats import Format
+from knn_xp.kernels.cpu.jit import inline, shared
+from knn_xp.kernels.cpu.matrix import Matrix, rows_from
+from knn_xp.kernels.cpu.shares import Shares, Task
+from knn_xp.metrics import LANES
+
+
+class Panels(NamedTuple):
+    """The training codes: ``words`` of shape (panels, words, 32) and ``terms`` of shape (panels, 4, 32)."""
+
+    form: Format
+    rows: int
+    words: np.ndarray
+    terms: np.ndarray
+
+
+class Block(NamedTuple):
+    """Queries with their codes, their points in the tree's coordinates, their radii, and room for their answers."""
+
+    values: Matrix
+    words: np.ndarray
+    terms: np.ndarray
+    points: np.ndarray
+    point_slack: np.ndarray
+    radii: np.ndarray
+    distances: np.ndarray
+    indices: np.ndarray
+
+
+@shared
+def rows_in(panels: Panels, part: tuple[int, int]) -> tuple[int, int]:
+    """Return the span of part ``part[0]`` of ``part[1]``, if the rows are in no tree."""
+    count = len(panels.words)
+    first, last = count * part[0] // part[1] * LANES, count * (part[0] + 1) // part[1] * LANES
+    return min(panels.rows, first), min(panels.rows, last)
+
+
+@inline
+def share_of(
+    task: Task, shares: Shares, whole: Block, part: tuple[int, int], allowance: int
+) -> tuple[Block, tuple[int, int], int]:
+    """Return a task's queries, its piece of a ``part`` of the rows, and the most that it may verify."""
+    own = slice(task.start, task.start + len(task.distances))
+    block = Block(
+        rows_from(whole.values, task.start),
+        whole.words[own],
+        whole.terms[own],
+        whole.points[own],
+        whole.point_slack[own],
+        whole.radii[own],
+        task.distances,
+        task.indices,
+    )
+    return block, (part[0] * shares.parts + task.part, part[1] * shares.parts), allowance // shares.seats

@@ -1,0 +1,44 @@
+"""A short cut for a few host queries like some that came before, which the driver would take longer to hand over."""
+
+import math
+
+import numpy as np
+
+from knn_xp.inputs import check_finite
+from knn_xp.search import driver
+from knn_xp.search.plan import NotPruning, Plan
+from knn_xp.search.prepare import Training
+from knn_xp.search.select import Neighbours
+
+_MOST_KEPT = 256
+
+
+class Routines:
+    """The kinds of request, by shape, dtype and k, that a plan's screen answers in one call, with their radii."""
+
+    def __init__(self, training: Training, plan: Plan) -> None:
+        self._training, self.plan = training, plan
+        self._radii: dict[tuple[object, ...], np.ndarray | None] = {}
+
+    def note(self, queries: np.ndarray, k: int) -> None:
+        """Learn from a plain search that has passed every check."""
+        kind = queries.shape, queries.dtype, k
+        if kind not in self._radii and len(self._radii) < _MOST_KEPT:
+            alone = driver.needs_only_the_screen(self._training, self.plan, driver.Request(queries, k))
+            self._radii[kind] = np.full(len(queries), math.inf) if alone else None
+
+    def __call__(self, queries: np.ndarray, k: int) -> Neighbours | None:
+        """Return the answers, or None to leave the search, and any overflow in it, to the driver."""
+        radii = self._radii.get(kind := (queries.shape, queries.dtype, k))
+        if radii is None or (chunk := self._training.kept(self.plan)) is None:
+            return None
+        check_finite(queries, "queries")
+        try:
+            with np.errstate(all="ignore"):
+                found = chunk.screen.nearest(
+                    queries, k, radii, (0, 1), self._training.setting.resources.threads
+                )
+        except NotPruning:
+            self._radii[kind] = None
+            return None
+        return None if math.inf in found.distances[:, -1].tolist() else found
