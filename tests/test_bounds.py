@@ -13,6 +13,7 @@ from numba import njit
 import knn_xp as kx
 from knn_xp.compat import place_of
 from knn_xp.kernels.cpu import direct, staging
+from knn_xp.kernels.cpu import encode as encoding
 from knn_xp.kernels.cpu import screen as code_screen
 from knn_xp.kernels.cpu.bounds import floor_of, screen_radius
 from knn_xp.kernels.cpu.candidates import Scored, collect
@@ -21,6 +22,7 @@ from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.keeping import AT_ONCE
 from knn_xp.kernels.cpu.marking import score_panels
 from knn_xp.kernels.cpu.matrix import as_held
+from knn_xp.kernels.cpu.projecting import project
 from knn_xp.kernels.cpu.scan import scan_memory, scan_words
 from knn_xp.metrics import Metric
 from knn_xp.search import embedding as embeddings
@@ -264,6 +266,11 @@ def altering_format(**fields):
     return altering(code_screen, "format_of", lambda form: form._replace(**fields))
 
 
+def project_without_slack(embedding, centred, terms):
+    terms[:, ABOVE] = np.inf
+    return project(embedding, centred, terms.copy())
+
+
 NO_OFFSET = altering(Metric, "reach", lambda reach: reach._replace(offset=0.0))
 MARGINS = [
     ("product", "summation", fixing("_summation", 0.0)),
@@ -276,7 +283,7 @@ MARGINS = [
     ("product", "the reach's offset", NO_OFFSET),
     ("leaves", "slack", without_slack(Embedding, "points")),
     ("lower bounds", "slack", without_term(BELOW)),
-    ("lower bounds", "projection", without_slack(Embedding, "project")),
+    ("lower bounds", "projection", (encoding, "project", project_without_slack)),
     ("lower bounds", "the reach's offset", NO_OFFSET),
     ("lower bounds", "stretch", altering_format(stretch=1.0)),
     ("lower bounds", "cancellation", altering_format(cancellation=0.0)),

@@ -11,7 +11,7 @@ from knn_xp.search.prepare import block_rows
 
 
 @functools.lru_cache(4)
-def mixture(width: int) -> np.ndarray:
+def _mixture(width: int) -> np.ndarray:
     """Return column weights with no simple relation between them."""
     return np.cos(np.arange(1.0, width + 1) ** 2) * 2.0**28
 
@@ -19,7 +19,7 @@ def mixture(width: int) -> np.ndarray:
 def _row_hashes(points: Array) -> Array:
     """Return 31-bit numbers that are nearly always equal for equal centred points, and seldom otherwise."""
     xp = namespace(points)
-    mixed = matmul(points, move(mixture(points.shape[1]), place_of(points)))
+    mixed = matmul(points, move(_mixture(points.shape[1]), place_of(points)))
     return xp.astype(xp.where(xp.abs(mixed) < 2.0**62, mixed, 0.0), xp.int64) & (2**31 - 1)
 
 

@@ -79,8 +79,7 @@ def needs_only_the_screen(training: Training, plan: Plan, request: Request) -> b
     count, chunk = request.queries.shape[0], training.kept(plan)
     if chunk is None or chunk.numbers is not None or not 0 < count <= _FEW:
         return False
-    may_be_zeros = worth_looking(training.setting.metric, training.rows.shape, count)
-    return not may_be_zeros and chunk.screen.tiling(count, request.k, request.queries) == (count, 1)
+    return chunk.screen.tiling(count, request.k, request.queries) == (count, 1)
 
 
 def _search_rows(training: Training, rows: slice, plan: Plan, job: _Job, members: Array | slice) -> None:

@@ -6,6 +6,7 @@ derives each term.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -79,21 +80,29 @@ class Embedding:
         place = place_of(values)
         xp = place.xp
         points = matmul(values, xp.astype(move(self.axes, place), values.dtype, copy=False))
-        columns, count = values.shape[1], points.shape[1]
-        # A dot product errs by (columns * roundoff) * |row| * |axis| in any order of summation; there are
-        # `count` of them. The last term covers rounding the values, the squares and the remainder.
         roundoff = float(xp.finfo(values.dtype).eps) / 2
-        error = 1.1 * columns * roundoff * math.sqrt(count) + (columns / 16 + count + 32) * 2.0**-24
-        lengths = xp.sqrt(squares)
-        slack = error * lengths + 2 * math.sqrt(self.width) * UNDERFLOW
+        slack = projection_slack(xp, squares, values.shape[1], points.shape[1], self.width, roundoff)
         if not self.remainder:
             return points, slack
-        # The difference of squares is off by at most `doubt`, so its root by min(sqrt(doubt), doubt / root).
-        rest = squares - xp.astype(xp.sum(points * points, axis=1), xp.float64)
-        rest = xp.sqrt(xp.where(rest > 0, rest, 0.0))
-        doubt = slack * (2 * lengths + slack)
-        slack = xp.hypot(slack, doubt / xp.maximum(rest, xp.sqrt(doubt))) + 2.0**-22 * lengths
+        kept = xp.astype(xp.sum(points * points, axis=1), xp.float64)
+        rest, slack = remainder_and_slack(xp, squares, kept, slack)
         return xp.concat([points, xp.astype(rest, points.dtype)[:, None]], axis=1), slack
+
+
+def projection_slack(xp: Any, squares: Array, columns: int, axes: int, width: int, roundoff: float) -> Array:
+    """Bound the error in projecting points of these squared lengths. Kernels call this too, with one number."""
+    # A dot product errs by (columns * roundoff) * |row| * |axis| in any order of summation, and there is one for
+    # each axis. The last term covers rounding the values, the squares and the remainder.
+    error = 1.1 * columns * roundoff * math.sqrt(axes) + (columns / 16 + axes + 32) * 2.0**-24
+    return error * xp.sqrt(squares) + 2 * math.sqrt(width) * UNDERFLOW
+
+
+def remainder_and_slack(xp: Any, squares: Array, kept: Array, slack: Array) -> tuple[Array, Array]:
+    """Return the length of what the axes leave out, given the squares that they keep, and the slack with it."""
+    lengths, rest = xp.sqrt(squares), xp.sqrt(xp.maximum(squares, kept) - kept)
+    # The difference of squares is off by at most `doubt`, so its root by min(sqrt(doubt), doubt / root).
+    doubt = slack * (2 * lengths + slack)
+    return rest, xp.hypot(slack, doubt / xp.maximum(rest, xp.sqrt(doubt))) + 2.0**-22 * lengths
 
 
 def contracted(axes: np.ndarray) -> np.ndarray:

@@ -270,7 +270,9 @@ class Index:
 
     def _blas_for(self, plan: Plan, queries: int) -> contextlib.AbstractContextManager[None]:
         large = self._setting.backend.product is HOST and queries * math.prod(self.rows.shape) > _SMALL_JOB
-        return single_threaded_blas() if large and plan.multiplies_matrices else contextlib.nullcontext()
+        return (
+            single_threaded_blas() if large and plan.screen.engine == "portable" else contextlib.nullcontext()
+        )
 
     @contextlib.contextmanager
     def _searching(self) -> Iterator[None]:

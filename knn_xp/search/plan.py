@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from knn_xp.compat import Array
@@ -17,6 +17,8 @@ _WORTH_A_THREAD, _HEAD_START, _TASK, _LONGEST_TASK = 1e5, 4e4, 4e6, 3e8
 # Queries that kernels take abreast, and those that share the rows' trips from memory.
 _GROUP, _BLOCK = 16, 256
 _CACHED_BYTES = 4 << 20
+# Queries that a screen must fail before preparing its fallback costs less than searching them directly.
+REPAYS_A_FALLBACK = 32
 
 
 class NotPruning(Exception):
@@ -46,6 +48,16 @@ class Copies(NamedTuple):
     find: FindCopies
 
 
+class Record:
+    """How a plan has fared lately. Once it has failed many queries in a row, it rests for many more."""
+
+    failed = resting = 0
+
+    def note(self, queries: int, pruned: bool) -> None:
+        self.failed = 0 if pruned else self.failed + queries
+        self.resting = min(16 * self.failed, 4096) if self.failed >= REPAYS_A_FALLBACK else 0
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """How to search. Plans differ in speed, never in their answers.
@@ -72,6 +84,8 @@ class Plan:
         The share of all pairs that the screen may verify before it gives way to ``fallback``.
     chunk_rows : int or None
         If set, the rows are prepared this many at a time for one search, and not kept.
+    record : Record
+        What the CPU's screen has seen of its own success.
     """
 
     screen: "type[Screen]"
@@ -85,11 +99,14 @@ class Plan:
     allowance: float = math.inf
     fallback: "Plan | None" = None
     chunk_rows: int | None = None
+    record: Record = field(default_factory=Record)
 
-    @property
-    def multiplies_matrices(self) -> bool:
-        maps = (self.embedding, self.guide)
-        return self.screen.engine == "portable" or any(each and each.axes is not None for each in maps)
+    def or_fallback(self, queries: int) -> "Plan":
+        """Return the first plan that is not resting. A large batch loses little by trying one that is."""
+        if self.record.resting <= 0 or queries > 2 * REPAYS_A_FALLBACK or self.fallback is None:
+            return self
+        self.record.resting -= queries
+        return self.fallback.or_fallback(queries)
 
     def allowed_pairs(self, rows: int, queries: int, k: int) -> float:
         """Return how many pairs a block of queries may verify before its screen gives up."""

@@ -36,10 +36,11 @@ class Planner:
 
     def without_plan(self, queries: np.ndarray, k: int) -> Neighbours | None:
         """Answer unchecked queries at once, if they are routine or there is too little to do for any plan to pay."""
-        routines = self._routines
-        if routines and self._seen < 4 * self._made_for[1] and (found := routines(queries, k)):
-            self._seen, self._unusual, self.latest = self._seen + len(queries), 0, routines.plan
-            return found
+        if self._routines and self._plan and queries.ndim == 2 and self._seen < 4 * self._made_for[1]:
+            plan = self._plan.or_fallback(len(queries))
+            if found := self._routines(plan, queries, k):
+                self._seen, self._unusual, self.latest = self._seen + len(queries), 0, plan
+                return found
         found = None if self._tiny is None else self._tiny(queries, k)
         if found is not None:
             self.latest = _direct_plan()
@@ -47,9 +48,8 @@ class Planner:
 
     def note(self, plan: Plan, queries: Array, k: int) -> None:
         """Let the like of a plain search that has just succeeded become routine."""
-        routines = self._routines
-        if routines and routines.plan is plan and not self._unusual:
-            routines.note(queries, k)
+        if self._routines and not self._unusual:
+            self._routines.note(plan, queries, k)
 
     def expect(self, queries: int) -> None:
         """Note that this many queries are about to arrive, perhaps in several batches."""
@@ -77,10 +77,10 @@ class Planner:
             training.forget()
             self._plan, self._made_for = plan, (engine, total, k)
             in_kernels = engine is not PORTABLE and training.setting.backend.product is HOST
-            self._routines = Routines(training, plan) if in_kernels and not plan.chunk_rows else None
+            self._routines = Routines(training) if in_kernels and not plan.chunk_rows else None
         elif queries and k > old_k and self._projection_fails(plan, queries, k):
             plan = _direct_plan()
-        self.latest = plan
+        self.latest = plan = plan.or_fallback(queries)
         return plan
 
     def _projection_fails(self, plan: Plan, queries: int, k: int) -> bool:

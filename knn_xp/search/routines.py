@@ -9,36 +9,39 @@ from knn_xp.search import driver
 from knn_xp.search.plan import NotPruning, Plan
 from knn_xp.search.prepare import Training
 from knn_xp.search.select import Neighbours
+from knn_xp.search.zeros import around_zeros
 
 _MOST_KEPT = 256
 
 
 class Routines:
-    """The kinds of request, by shape, dtype and k, that a plan's screen answers in one call, with their radii."""
+    """The kinds of request, by plan, shape, dtype and k, that a screen answers in one call, with their radii."""
 
-    def __init__(self, training: Training, plan: Plan) -> None:
-        self._training, self.plan = training, plan
+    def __init__(self, training: Training) -> None:
+        self._training, self._threads = training, training.setting.resources.threads
+        self._under_cosine = training.setting.metric.name == "cosine"
         self._radii: dict[tuple[object, ...], np.ndarray | None] = {}
 
-    def note(self, queries: np.ndarray, k: int) -> None:
+    def note(self, plan: Plan, queries: np.ndarray, k: int) -> None:
         """Learn from a plain search that has passed every check."""
-        kind = queries.shape, queries.dtype, k
+        kind = plan, queries.shape, queries.dtype, k
         if kind not in self._radii and len(self._radii) < _MOST_KEPT:
-            alone = driver.needs_only_the_screen(self._training, self.plan, driver.Request(queries, k))
+            alone = driver.needs_only_the_screen(self._training, plan, driver.Request(queries, k))
             self._radii[kind] = np.full(len(queries), math.inf) if alone else None
 
-    def __call__(self, queries: np.ndarray, k: int) -> Neighbours | None:
+    def __call__(self, plan: Plan, queries: np.ndarray, k: int) -> Neighbours | None:
         """Return the answers, or None to leave the search, and any overflow in it, to the driver."""
-        radii = self._radii.get(kind := (queries.shape, queries.dtype, k))
-        if radii is None or (chunk := self._training.kept(self.plan)) is None:
+        radii = self._radii.get((plan, queries.shape, queries.dtype, k))
+        if radii is None or (chunk := self._training.kept(plan)) is None:
             return None
         check_finite(queries, "queries")
+
+        def nearest(some: np.ndarray) -> Neighbours:
+            return chunk.screen.nearest(some, k, radii[: len(some)], (0, 1), self._threads)
+
         try:
             with np.errstate(all="ignore"):
-                found = chunk.screen.nearest(
-                    queries, k, radii, (0, 1), self._training.setting.resources.threads
-                )
+                found = around_zeros(nearest, queries, k) if self._under_cosine else nearest(queries)
         except NotPruning:
-            self._radii[kind] = None
             return None
         return None if math.inf in found.distances[:, -1].tolist() else found

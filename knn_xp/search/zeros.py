@@ -1,6 +1,6 @@
 """Under cosine a query of zeros is at distance 1 from every row. No screen could discard one, and none is needed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -24,12 +24,26 @@ def _too_few(shape: tuple[int, ...]) -> int:
 def spare_zeros(shape: tuple[int, ...], queries: np.ndarray) -> np.ndarray:
     """Return the numbers of the queries of zeros, if there are enough to be worth leaving out.
 
-    The first is never among them, since searching for it is how the rows get checked.
+    One query is always left, since searching for it is how the rows get checked.
     """
     possible = np.flatnonzero((queries[:, 0] == 0) & (queries[:, shape[1] // 2] == 0))
     blocks = (possible[part] for part in slices(len(possible), _AT_ONCE // shape[1]))
     zeros = np.concatenate([possible[:0], *(block[~(queries[block] != 0).any(axis=1)] for block in blocks)])
-    return zeros[1:] if len(zeros) > _too_few(shape) else zeros[:0]
+    return zeros[: len(queries) - 1] if len(zeros) > _too_few(shape) else zeros[:0]
+
+
+def _first_rows(queries: int, k: int) -> Neighbours:
+    return Neighbours(np.ones((queries, k)), np.arange(k)[None].repeat(queries, axis=0))
+
+
+def around_zeros(nearest: Callable[[np.ndarray], Neighbours], queries: np.ndarray, k: int) -> Neighbours:
+    """Answer a few queries against checked rows, leaving to ``nearest`` only those that are not zeros."""
+    if np.count_nonzero(queries[:, 0]) == len(queries) or (others := queries.any(axis=1)).all():
+        return nearest(queries)
+    best = _first_rows(len(queries), k)
+    if others.any():
+        best.distances[others], best.indices[others] = nearest(queries[others])
+    return best
 
 
 def answer_zeros(
@@ -40,7 +54,7 @@ def answer_zeros(
     If the queries are the rows from ``first_own`` on, each leaves itself out.
     """
     k = best.indices.shape[1]
-    firsts = Neighbours(np.ones((1, k + 1)), np.arange(k + 1)[None])
+    firsts = _first_rows(1, k + 1)
     for batch in slices(len(queries), memory // 96):
         zeros = spare_zeros(shape, queries[batch])
         others = np.delete(np.arange(batch.start, batch.stop), zeros) if len(zeros) else batch

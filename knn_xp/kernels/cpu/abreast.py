@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.kernels.cpu.bounds import floor_of, highest_scores, score_limits, screen_radius, upper_bounds
+from knn_xp.kernels.cpu.crowds import drop_spare_copies
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW, OWN
 from knn_xp.kernels.cpu.groups import COUNT, SETS, Group, Search, group_of, of_row, scratch_of
 from knn_xp.kernels.cpu.jit import helper, inline
@@ -74,6 +75,8 @@ def advance(search: Search, number: int, first: int, run: Run, spans: np.ndarray
             if count >= search.distances.shape[1]:
                 tighten(search, group, group.scores, count)
             count = _drop_far_rows(search, group, count)
+            if 2 * count > capacity:
+                count = drop_spare_copies(search, group, count)
             if 2 * count > capacity or (is_last and then == FINISH):
                 verified += settle_group(search, number, first, count, is_last and then == FINISH)
                 count = 0

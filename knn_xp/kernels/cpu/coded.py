@@ -42,6 +42,12 @@ def rows_in(panels: Panels, part: tuple[int, int]) -> tuple[int, int]:
 
 
 @inline
+def allowed_by(progress: float, allowance: int) -> float:
+    """Return how much of an allowance may be gone part of the way through, so that a hopeless search ends soon."""
+    return allowance * (0.3 + 0.7 * progress)
+
+
+@inline
 def share_of(
     task: Task, shares: Shares, whole: Block, part: tuple[int, int], allowance: int
 ) -> tuple[Block, tuple[int, int], int]:

@@ -5,18 +5,28 @@ import math
 import numpy as np
 
 from knn_xp.kernels.cpu.distance import COUNT_NORM, pair_sum
-from knn_xp.kernels.cpu.jit import Steady, inline, kernel
-from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, copied_bytes, values
+from knn_xp.kernels.cpu.jit import Steady, inline
+from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, copied_bytes
 from knn_xp.kernels.cpu.ranking import clear
-from knn_xp.kernels.cpu.vectors import load, splat, total
+from knn_xp.kernels.cpu.vectors import (
+    lanes_above,
+    load,
+    nonzero,
+    prefetch,
+    read_as,
+    splat,
+    splat_eight,
+    total,
+    where_less,
+)
 from knn_xp.metrics import LANES
 from knn_xp.resources import Resources
-from knn_xp.search.copies import mixture
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.engines import Cost
 from knn_xp.search.select import NO_ROW, Neighbours
 
-THIN_ROW = Cost(12, 0.2)
+THIN_ROW = Cost(9, 0.15)
+_KEYS = np.sqrt([2.0, 3.0, 5.0, 7.0]).view(np.int64) * 0x2545F4914F6CDD1D
 
 
 class EqualRows:
@@ -38,13 +48,12 @@ def _sets_of(rows: np.ndarray, step: int) -> tuple[int, np.ndarray]:
     """Do `_find_sets` for every ``step``-th row."""
     if step > 1 and copied_bytes(rows):
         rows, step = rows[::step], 1
-    count, (data, size, width) = -(-len(rows) // step), as_matrix(rows)
+    count = -(-len(rows) // step)
     table, lists = (
-        np.zeros((1 << (3 * count // 2).bit_length(), 2), np.uint32),
+        np.zeros((1 << (3 * count // 2).bit_length(), 2), np.int32),
         np.empty((4, count + 1), np.int32),
     )
-    # Named tuples take Numba longer to recognise than a small sample takes.
-    return _find_sets(data, size, width, step, mixture(width), table, lists), lists
+    return _find_sets(as_matrix(rows), step, table, lists), lists
 
 
 def birthday_step(count: int) -> int:
@@ -85,48 +94,66 @@ def first_copies(rows: np.ndarray, copies: int, embedding: Embedding, resources:
     return np.sort(distinct.members[ranks < copies])
 
 
-@kernel
-def _find_sets(
-    data: np.ndarray,
-    item_size: int,
-    width: int,
-    step: int,
-    weights: np.ndarray,
-    table: np.ndarray,
-    lists: np.ndarray,
-) -> int:
+@Steady
+def _find_sets(rows: Matrix, step: int, table: np.ndarray, lists: np.ndarray) -> int:
     """Fill in the firsts, starts and members of the sets, and return how many there are.
 
     Each entry of ``table`` holds a hash and, counting from 1, its set's number.
     """
     firsts, starts, members, sets = lists[0], lists[1], lists[2], lists[3, :-1]
-    rows, count, last = Matrix(data, item_size, width), 0, len(table) - 1
-    for row in range(len(sets)):
-        lanes = splat(0, np.float64)
-        for column in range(0, rows.width, LANES):
-            lanes = lanes + values(rows, row * step, column) * load(
-                weights, np.float64, column, rows.width - column
-            )
-        bits = np.float64(total(lanes)).view(np.int64)
-        digest = ((bits ^ (bits >> 32)) * 0x2545F4914F6CDD1D >> 32) & 0xFFFFFFFF
-        slot = digest & last
-        while table[slot, 1] and table[slot, 0] != digest:
-            slot = (slot + 1) & last
-        number = int(np.int64(table[slot, 1])) - 1
-        # Hashes only propose copies.
-        if number < 0 or pair_sum(COUNT_NORM, rows, row * step, rows, firsts[number] * step) != 0:
-            number, firsts[count], starts[count] = count, row, 0
-            count += 1
-            table[slot, 0], table[slot, 1] = digest, count
-        sets[row] = number
-        starts[number] += 1
+    count, last, ahead = 0, len(table) - 1, 1 + 2048 // (32 + rows.width * rows.item_size)
+    for first in range(0, len(sets), ahead):
+        # Hashing some rows first lets their entries arrive meanwhile.
+        block = range(first, min(first + ahead, len(sets)))
+        for row in block:
+            sets[row] = digest = _hash(rows, row * step)
+            prefetch(table, 8 * (digest & last))
+        for row in block:
+            digest = int(np.int64(sets[row]))
+            slot = digest & last
+            while table[slot, 1] and table[slot, 0] != digest:
+                slot = (slot + 1) & last
+            number = int(np.int64(table[slot, 1])) - 1
+            # Hashes only propose copies.
+            if number < 0 or differ(rows, row * step, firsts[np.uint64(number)] * step):
+                number, firsts[count], starts[count] = count, row, 0
+                count += 1
+                table[slot, 0], table[slot, 1] = digest, count
+            sets[row] = number
+            starts[np.uint64(number)] += 1
     for number in range(1, count):
         starts[number] += starts[number - 1]
     starts[count] = len(sets)
     for row in range(len(sets) - 1, -1, -1):
-        starts[sets[row]] -= 1
-        members[starts[sets[row]]] = row
+        own = np.uint32(sets[row])
+        starts[own] -= 1
+        members[np.uint32(starts[own])] = row
     return count
+
+
+@inline
+def _hash(rows: Matrix, row: int) -> int:
+    """Return 31 bits that depend on every value of a row and on its place, but not on the sign of a zero."""
+    size = rows.width * rows.item_size
+    keys = sums = first_keys = read_as(load(_KEYS, np.uint8, 0, LANES), np.int64)
+    for byte in range(0, size, LANES):
+        prefetch(rows.data, row * size + byte + 4096)
+        words = read_as(load(rows.data, np.uint8, row * size + byte, size - byte), np.int32)
+        # A negative zero of either size has one word that is not zero, and that is the least int32.
+        words = where_less(words, splat_eight(1 - 2**31, np.int32), words - words, words)
+        keyed = read_as(words, np.int64) + keys
+        sums, keys = sums + keyed + (keyed & 0xFFFFFFFF) * ((keyed >> 32) & 0xFFFFFFFF), keys + first_keys
+    bits = total(sums)
+    return int(((bits ^ (bits >> 32)) * 0x2545F4914F6CDD1D >> 33) & 0x7FFFFFFF)
+
+
+@inline
+def differ(rows: Matrix, row: int, other: int) -> bool:
+    size, gaps = rows.width * rows.item_size, splat(0, np.uint8)
+    for byte in range(0, size, LANES):
+        ours = load(rows.data, np.uint8, row * size + byte, size - byte)
+        gaps = gaps | (ours - load(rows.data, np.uint8, other * size + byte, size - byte))
+    return bool(lanes_above(nonzero(gaps), 0) and pair_sum(np.int64(COUNT_NORM), rows, row, rows, other))
 
 
 @Steady

@@ -57,8 +57,8 @@ def singly_and_abreast(
     verify = decide + again * width * item_bytes * _CACHED_BYTE
     if metric.name == "hamming" or width > MOST_COLUMNS:
         return singly + rows * decide, math.inf
-    estimates = item_bytes == 4 and not (cosine or powers) and estimates_pay(rows, width, k)
-    singly += rows * _ESTIMATE(width) + k * verify if estimates else rows * decide
+    estimates = item_bytes == 4 and not powers and estimates_pay(rows, width, k)
+    singly += rows * _ESTIMATE(width) * (1 + 0.4 * cosine) + k * verify if estimates else rows * decide
     # Setting a group's queries side by side takes about as long as 30 rows do.
     words = words_of(metric, width, in_bytes)
     group = _GROUP + (rows + 30) * _AGAINST_A_GROUP(words)

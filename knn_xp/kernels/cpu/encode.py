@@ -1,5 +1,6 @@
 """Round rows to codes, measuring each row's rounding error as it is made."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from knn_xp.kernels.cpu.formats import (
 )
 from knn_xp.kernels.cpu.jit import Steady, inline
 from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, fetch_ahead, values
+from knn_xp.kernels.cpu.projecting import project
 from knn_xp.kernels.cpu.ranges import is_safe, largest_value
 from knn_xp.kernels.cpu.vectors import (
     absolute,
@@ -80,17 +82,19 @@ def projected(rows: np.ndarray, embedding: Embedding) -> Codes:
     """Return the projected points of ``rows`` as float32 codes, which bound distances only from below."""
     exact_squares = format_of("float32", 2, rows.shape[1])
     centred = _unprojected(rows, embedding, exact_squares, False)
-    points, slack = embedding.project(centred.points, centred.terms[:, OWN].astype(np.float64))
-    centred.terms[:, BELOW] += slack * (1 + 2.0**-20)
-    centred.terms[:, ABOVE] = math.inf
-    return Codes(points.view(np.int32), centred.terms)
+    return Codes(project(embedding, centred.points, centred.terms).view(np.int32), centred.terms)
 
 
 def recode(points: Codes, form: Format, *, unsigned: bool) -> Codes:
     """Round float32 codes to another format, adding to their slack."""
-    codes = _unprojected(points.points, Embedding(np.zeros(points.words.shape[1]), 1.0), form, unsigned)
+    codes = _unprojected(points.points, _identity(points.words.shape[1]), form, unsigned)
     codes.terms[:, :STEP] += points.terms[:, :STEP] * np.float32(1 + 2.0**-20)
     return codes
+
+
+@functools.lru_cache(16)
+def _identity(width: int) -> Embedding:
+    return Embedding(np.zeros(width), 1.0)
 
 
 def _unprojected(

@@ -1,5 +1,6 @@
 """The number formats that the compiled screen compares, and the rounding that each comparison adds."""
 
+import functools
 from typing import NamedTuple
 
 from knn_xp.kernels.cpu.distance import MAX_NORM
@@ -78,6 +79,7 @@ def summation(width: int) -> float:
     return (width + 32) * 2.0**-23
 
 
+@functools.lru_cache(64)
 def format_of(name: str | None, norm: int, width: int, spread: float = 1.0) -> Format:
     code, comparison = _FORMATS[name or "", norm]
     # Integer products are exact, and leave a dozen float32 roundings in a score.

@@ -1,5 +1,6 @@
 """Rows as kernels hold and read them: a run from ``first`` on, or those ``listed`` if there are any."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ CACHED_BYTES = 1 << 20
 # This many squares of bytes fit int32.
 MOST_BYTE_COLUMNS = 32768
 _FETCHED_AHEAD = 6
+_COPIED_AT_ONCE = 1 << 15
+_BYTE = np.dtype(np.uint8)
 _HELD = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
 
@@ -26,6 +29,7 @@ class Matrix(NamedTuple):
     width: int
 
 
+@functools.cache
 def held_dtype(dtype: np.dtype) -> np.dtype:
     """Return the narrowest dtype that kernels read and that holds every value of ``dtype`` as float64 would."""
     if dtype.itemsize == 1 and dtype.kind in "ub":
@@ -52,6 +56,9 @@ def as_held(rows: np.ndarray, threads: int = 1) -> np.ndarray:
     """Return contiguous rows in a dtype that kernels read."""
     if rows.dtype in _HELD and rows.flags.c_contiguous:
         return rows
+    # Only long doubles can overflow, with a warning.
+    if rows.size <= _COPIED_AT_ONCE and rows.itemsize <= 8:
+        return rows.astype(held_dtype(rows.dtype), order="C")
     return copy_rows(rows, held_dtype(rows.dtype), threads, kernels=True)
 
 
@@ -64,8 +71,9 @@ def as_asked(queries: np.ndarray, row_size: int, resources: Resources, threads: 
 
 def as_matrix(rows: np.ndarray) -> Matrix:
     rows = as_held(rows)
+    data = np.frombuffer(rows, _BYTE)
     # Numba would compile again for writeable arrays.
-    data = np.frombuffer(rows.data.toreadonly(), np.uint8)
+    data.setflags(write=False)
     return Matrix(data, rows.itemsize, rows.shape[1])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, TIGHTEN, Run, advance, begin
 from knn_xp.kernels.cpu.bounds import Judge, score_limits
-from knn_xp.kernels.cpu.coded import Block, Panels, rows_in, share_of
+from knn_xp.kernels.cpu.coded import Block, Panels, allowed_by, rows_in, share_of
 from knn_xp.kernels.cpu.crew import invite
 from knn_xp.kernels.cpu.distance import accumulate
 from knn_xp.kernels.cpu.formats import QUERY_TERMS, ROW_TERMS
@@ -84,6 +84,7 @@ def _search_task(
     run = Run(panels.words.reshape(-1), search.row_terms, True, int(np.int64(0)))
     tile = (1 + CACHED_WORDS // (LANES * (search.form.words + ROW_TERMS))) * LANES
     words, terms = asked.words.reshape(-1), asked.terms.reshape(-1).view(np.int32)
+    verified = 0
     for base in range(0, count, together):
         starts = range(base, min(count, base + together), SHORT)
         for number, query in enumerate(starts):
@@ -91,20 +92,20 @@ def _search_task(
             set_abreast(terms, query, count, np.int64(QUERY_TERMS), group.terms.view(np.int32))
             begin(search, group, query, asked.radii, words, query)
         if tree.depth:
-            allowance -= _walk(search, base, run, last, tree, asked, scratch)
-        else:
-            # An empty span is still visited, to finish the answers.
-            for start in range(first, max(last, first + 1), tile):
-                stop, spans = min(last, start + tile), scratch[0, :2]
-                spans[0], spans[1] = start, stop
-                for number, query in enumerate(starts):
-                    if allowance >= 0:
-                        allowance -= advance(
-                            search, number, query, run, spans, FINISH if stop == last else PAUSE
-                        )
-        if allowance < 0:
-            break
-    return allowance
+            verified += _walk(search, base, run, last, tree, asked, scratch)
+            if verified > allowed_by(min(1.0, (base + together) / count), allowance):
+                return -1
+            continue
+        # An empty span is still visited, to finish the answers.
+        for start in range(first, max(last, first + 1), tile):
+            stop, spans = min(last, start + tile), scratch[0, :2]
+            spans[0], spans[1] = start, stop
+            done = base + min(together, count - base) * (stop - first + 1) / (last - first + 1)
+            for number, query in enumerate(starts):
+                verified += advance(search, number, query, run, spans, FINISH if stop == last else PAUSE)
+                if verified > allowed_by(done / count, allowance):
+                    return -1
+    return allowance - verified
 
 
 @layer

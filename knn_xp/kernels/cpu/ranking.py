@@ -9,7 +9,6 @@ from knn_xp.kernels.cpu.jit import VECTOR_BITS, helper, inline
 from knn_xp.kernels.cpu.network import sort_keys
 from knn_xp.kernels.cpu.vectors import (
     SHORT,
-    as_floats,
     cast,
     count_bits,
     lane_of,
@@ -22,6 +21,7 @@ from knn_xp.kernels.cpu.vectors import (
     load_short,
     maximum,
     minimum,
+    read_as,
     splat,
     splat_eight,
     splat_short,
@@ -84,7 +84,7 @@ def covering_abreast(bounds: np.ndarray, count: int, k: int) -> Any:
     """Do `covering` in each lane of ``count`` short vectors, at least ``k`` of them."""
     bits, none = bounds.view(np.int32), splat_short(0, np.int32)
     if 1 < k <= 8:
-        return as_floats(_kth_of_few(bits, count, k))
+        return read_as(_kth_of_few(bits, count, k), np.float32)
     smallest = enough = load_short(bits, 0)
     for start in range(SHORT, count * SHORT, SHORT):
         smallest, enough = (
@@ -93,7 +93,7 @@ def covering_abreast(bounds: np.ndarray, count: int, k: int) -> Any:
         )
     too_low, covered = smallest - 1, none + count
     if k == 1:
-        return as_floats(smallest)
+        return read_as(smallest, np.float32)
     # The last few bits of a bound are finer than its margins.
     while lanes_above(covered, k + (k >> 4)) & lanes_above(enough - too_low, 32):
         trial, even, odd = too_low + ((enough - too_low) >> 1), none + count, none
@@ -108,7 +108,7 @@ def covering_abreast(bounds: np.ndarray, count: int, k: int) -> Any:
             where_less(within, wanted, enough, trial),
         )
         covered = where_less(within, wanted, covered, within)
-    return as_floats(enough)
+    return read_as(enough, np.float32)
 
 
 @inline

@@ -16,7 +16,7 @@ from knn_xp.kernels.cpu.candidates import (
     prune,
     settle_pending,
 )
-from knn_xp.kernels.cpu.coded import Block, Panels, share_of
+from knn_xp.kernels.cpu.coded import Block, Panels, allowed_by, share_of
 from knn_xp.kernels.cpu.crew import invite
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.groups import LINE, line_start
@@ -215,7 +215,7 @@ def _scan(
     pending: Pending,
     scratch: Scratch,
 ) -> int:
-    """Screen a run of panels for some queries. Return how many rows were verified."""
+    """Screen a run of panels for some queries. Return how many rows were verified, or too many if it gave up."""
     form, k, verified = panels.form, block.distances.shape[1], 0
     words, terms = block.words[first:], block.terms[first:]
     tile, floor = (
@@ -224,6 +224,8 @@ def _scan(
     )
     for start in range(span[0], span[1], tile):
         stop, at = min(start + tile, span[1]), 0
+        if verified > allowed_by((start - span[0]) / (span[1] - span[0]), allowance):
+            return abs(allowance) + 1
         while at < len(members) and verified <= allowance:
             # A group that would be mostly padding is slower than its members alone.
             size = min(GROUP, len(members) - at) if 3 * (len(members) - at) > GROUP else 1

@@ -39,12 +39,10 @@ from knn_xp.metrics import LANES, Metric
 from knn_xp.resources import run
 from knn_xp.search.embedding import Embedding
 from knn_xp.search.engines import Cost
-from knn_xp.search.plan import NotPruning, Plan, Setting, block_bytes, share_work
+from knn_xp.search.plan import REPAYS_A_FALLBACK, NotPruning, Plan, Setting, block_bytes, share_work
 from knn_xp.search.select import Neighbours
 
 _FEWEST_ABREAST = 10
-# If the codes fail fewer queries than this, those are searched without codes, and no fallback is prepared.
-_REPAYS_A_FALLBACK = 32
 # Nanoseconds to list, fetch and verify a row, by its bytes.
 _SURVIVOR = Cost(20, 0.04)
 # Verifying this many rows repays turning a query into bytes.
@@ -66,6 +64,7 @@ class CodeScreen:
         (count, width), measure = rows.shape, measure_of(setting.metric)
         self._direct, self._metric = DirectKernel(rows, plan, setting), setting.metric
         self._embedding, self._allowance, self._resources = plan.embedding, plan.allowance, setting.resources
+        self._record = plan.record
         self._form = form = format_of(
             plan.code, measure.norm, plan.embedding.width, setting.metric.spread(width)
         )
@@ -191,7 +190,7 @@ class CodeScreen:
         search, shares, sizes, words, work = course_for(
             extent, count, k, abreast, threads, self._resources.for_tile
         )
-        few = count < _REPAYS_A_FALLBACK and self._allowance < math.inf
+        few = count < REPAYS_A_FALLBACK and self._allowance < math.inf
         share = (
             _share_of_direct(self._metric, extent, row_size, count, k) if few else self._allowance * part[1]
         )
@@ -202,7 +201,7 @@ class CodeScreen:
             as_matrix(queries), *codes, points, slack, np.ascontiguousarray(radii, np.float64), *best
         )
         crew = 0, board_with(shares.seats - 1, work), shares
-        if search(
+        pruned = search(
             *crew,
             self._panels,
             self._tree,
@@ -212,7 +211,9 @@ class CodeScreen:
             allowance,
             sizes,
             np.empty(words, np.int32),
-        ):
+        )
+        self._record.note(count, pruned)
+        if pruned:
             return best
         if not few:
             raise NotPruning

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from knn_xp.kernels.cpu.distance import Measure, measure_rows
+from knn_xp.kernels.cpu.distance import COSINE, Measure, measure_rows
 from knn_xp.kernels.cpu.estimates import can_estimate, estimate, estimate_limit
 from knn_xp.kernels.cpu.jit import inline, layer, shared, whole_vectors
 from knn_xp.kernels.cpu.matrix import Matrix, cached_rows
@@ -78,12 +78,17 @@ def nearest_singly(
                 own, radius = measured[query - base, :count], min(radii[query], distances[query, -1])
                 limit = _limit(own, radius, k, spare.view(np.float32))
                 found, largest = _shortlist(
-                    own, start, estimate_limit(limit, width) if estimates else limit, ranking
+                    own, start, estimate_limit(measure, limit, width) if estimates else limit, ranking
                 )
                 if estimates and found:
                     for place in range(found):
                         chosen[place] = listed_rows[place]
                     measure_rows(measure, queries, query, rows, chosen[:found], start, exact[:found])
+                if estimates and measure.metric == COSINE:
+                    # Rows with no estimate are all listed, and most are only zeros.
+                    largest = 0.0
+                    for place in range(found):
+                        largest += exact[place]
                 keep_best(distances[query], indices[query], ranking, found)
                 finite &= largest < math.inf
     return finite

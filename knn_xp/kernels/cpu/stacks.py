@@ -18,6 +18,7 @@ from knn_xp.kernels.cpu.vectors import (
     Vector,
     add_lanes,
     address,
+    broadcast,
     filling,
     folding,
     joined,
@@ -91,6 +92,19 @@ def for_each_row(typer: Any, vector: Any) -> Any:
     lanes = [*range(vector.lanes)] * STACK
     result = Vector(vector.dtype, len(lanes))
     return result(vector), lambda context, builder, _, values: pick(builder, lanes, values[0])
+
+
+@intrinsic
+def spread_16(typer: Any, array: Any, starts: Any, column: Any) -> Any:
+    """Read one column of rows with a tuple of ``starts``, and fill 16 lanes with each value."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(array.dtype)
+        places = (builder.add(start, values[2]) for start in cgutils.unpack_tuple(builder, values[1]))
+        read = (builder.load(address(context, builder, array, values[0], kind, place)) for place in places)
+        return joined(builder, [broadcast(builder, value, 16) for value in read])
+
+    return Vector(array.dtype, 16 * len(starts))(array, starts, types.int64), generate
 
 
 def _zeros(lanes: int) -> Any:

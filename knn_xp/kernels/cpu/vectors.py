@@ -377,10 +377,10 @@ def add_products(typer: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def as_floats(typer: Any, vector: Any) -> Any:
-    """Read the bits of int32 lanes as float32."""
-    result = Vector(types.float32, vector.lanes)
-    return result(vector), lambda context, builder, _, values: builder.bitcast(
+def read_as(typer: Any, vector: Any, dtype: Any) -> Any:
+    """Read a vector's bits as lanes of another dtype."""
+    result = Vector(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
+    return result(vector, dtype), lambda context, builder, _, values: builder.bitcast(
         values[0], context.get_value_type(result)
     )
 

@@ -1,5 +1,7 @@
 """Find single nearest rows without a list. If each query's second lowest score is out of reach, the lowest wins."""
 
+import numpy as np
+
 from knn_xp.kernels.cpu.abreast import Run
 from knn_xp.kernels.cpu.bounds import floor_of, score_limits, upper_bounds
 from knn_xp.kernels.cpu.distance import measure_rows
@@ -7,7 +9,7 @@ from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.groups import Search, group_of, scratch_of
 from knn_xp.kernels.cpu.jit import layer
 from knn_xp.kernels.cpu.keeping import AT_ONCE, RADIUS, two_lowest
-from knn_xp.kernels.cpu.vectors import SHORT, as_floats, lanes_above, load_short, minimum
+from knn_xp.kernels.cpu.vectors import SHORT, lanes_above, load_short, minimum, read_as
 
 
 @layer
@@ -20,8 +22,8 @@ def pick_winners(search: Search, first: int, run: Run, rows: int) -> bool:
     two_lowest((form.comparison, form.words, rows), (run.words, run.terms, group.words, group.terms, keys))
     # A key's last bits are not the score's, so the lowest is rounded up and the second down.
     lowest, second = (
-        as_floats(load_short(keys, 0) | (AT_ONCE - 1)),
-        as_floats(load_short(keys, SHORT) & -AT_ONCE),
+        read_as(load_short(keys, 0) | (AT_ONCE - 1), np.float32),
+        read_as(load_short(keys, SHORT) & -AT_ONCE, np.float32),
     )
     radii = upper_bounds(form, floor_of(search.judge), lowest, load_short(group.terms, ABOVE * SHORT))
     reach = minimum(radii, load_short(group.terms, RADIUS * SHORT)) + load_short(group.terms, BELOW * SHORT)
