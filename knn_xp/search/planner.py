@@ -123,8 +123,9 @@ def choose_plan(training: Training, engine: Engine, job: Job) -> Plan:
         )
     options = Options(training, engine, job)
     if (bits := options.bits()) is not None:
-        # On a CPU, readying finer codes would take a good part of the search.
-        return options.with_fallbacks(bits, finer=engine.codes(metric, width) if backend.on_gpu else [])
+        # On a CPU, readying finer codes would take a good part of a short search.
+        short = training.borrowed and not backend.on_gpu and options.cost(bits) < 8 * setup
+        return options.with_fallbacks(bits, finer=[] if short else engine.codes(metric, width))
     # BLAS threads would go on spinning after the survey, in the way of ours.
     with single_threaded_blas() if options.surveyed else contextlib.nullcontext():
         plain = options.over_all_columns()

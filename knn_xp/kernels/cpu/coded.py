@@ -1,13 +1,14 @@
-"""What `scan` and `packets` are given: the codes of the rows, and those of a block of queries."""
+"""What `scan` and `packets` have in common: the codes that they are given, and their tasks' allowance."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from knn_xp.kernels.cpu.crew import dismiss
 from knn_xp.kernels.cpu.formats import Format
 from knn_xp.kernels.cpu.jit import inline, shared
 from knn_xp.kernels.cpu.matrix import Matrix, rows_from
-from knn_xp.kernels.cpu.shares import Shares, Task
+from knn_xp.kernels.cpu.shares import Shares, Task, merge_parts, report, spend
 from knn_xp.metrics import LANES
 
 
@@ -33,6 +34,13 @@ class Block(NamedTuple):
     indices: np.ndarray
 
 
+class Allowance(NamedTuple):
+    """The rows that tasks may verify: so many at the ``start``, and more after ``each``."""
+
+    start: int
+    each: int
+
+
 @shared
 def rows_in(panels: Panels, part: tuple[int, int]) -> tuple[int, int]:
     """Return the span of part ``part[0]`` of ``part[1]``, if the rows are in no tree."""
@@ -49,7 +57,7 @@ def allowed_by(progress: float, allowance: int) -> float:
 
 @inline
 def share_of(
-    task: Task, shares: Shares, whole: Block, part: tuple[int, int], allowance: int
+    task: Task, shares: Shares, whole: Block, part: tuple[int, int], memory: np.ndarray
 ) -> tuple[Block, tuple[int, int], int]:
     """Return a task's queries, its piece of a ``part`` of the rows, and the most that it may verify."""
     own = slice(task.start, task.start + len(task.distances))
@@ -63,4 +71,24 @@ def share_of(
         task.distances,
         task.indices,
     )
-    return block, (part[0] * shares.parts + task.part, part[1] * shares.parts), allowance // shares.seats
+    piece = part[0] * shares.parts + task.part, part[1] * shares.parts
+    return block, piece, spend(memory, np.int64(0)) // shares.seats
+
+
+@inline
+def account(memory: np.ndarray, allowance: Allowance, given: int, left: int) -> bool:
+    """Record a task, which is unfinished if it has less than nothing ``left``. Tell whether to go on."""
+    spend(memory, given - left - allowance.each)
+    return report(memory, left < 0)
+
+
+@inline
+def finish(
+    seat: int, board: np.ndarray, invited: int, shares: Shares, memory: np.ndarray, whole: Block
+) -> bool:
+    """Wait for the helpers, and complete the answers if every task did. Tell whether they have."""
+    dismiss(board, invited)
+    complete = report(memory, np.bool_(False))
+    if complete and not seat:
+        merge_parts(shares, memory, whole.distances, whole.indices)
+    return complete

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from knn_xp.kernels.cpu.coded import Allowance
 from knn_xp.kernels.cpu.crew import threads_for
 from knn_xp.kernels.cpu.groups import Room, room_for
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, NARROWER, Steady
@@ -16,6 +17,8 @@ from knn_xp.kernels.cpu.vectors import SHORT
 WALKED_TOGETHER = 256
 # A tree on up to this many coordinates leaves little to scan.
 _PRUNING_WIDTH = 8
+# More rows than any task can verify.
+_MOST_ALLOWED = 1 << 44
 
 
 class Extent(NamedTuple):
@@ -43,6 +46,14 @@ class Course(NamedTuple):
     sizes: Room | int
     words: int
     work: float
+    # The tasks whose allowance is pooled from the start, so that a few hard queries do not end the search.
+    pooled: int
+
+    def allowance(self, each_query: float, k: int) -> Allowance:
+        """Return the allowance, given the rows that a query may verify beyond a few times its nearest."""
+        block, parts, *_ = self.shares
+        each = int(min(_MOST_ALLOWED, max(-1, block * (each_query / parts + 16 * k))))
+        return Allowance(each * self.pooled, each)
 
 
 @functools.lru_cache(256)
@@ -69,4 +80,5 @@ def course_for(extent: Extent, count: int, k: int, abreast: bool, threads: int, 
         sizes = min(block, WALKED_TOGETHER)
         words = scan_words(sizes, k, extent.depth)
     shares, words = shares_of(count, k, block, parts, threads, words)
-    return Course(search_packets if abreast else search_block, shares, sizes, words, work)
+    pooled = max(shares.seats, min(count, WALKED_TOGETHER) // block * parts)
+    return Course(search_packets if abreast else search_block, shares, sizes, words, work, pooled)

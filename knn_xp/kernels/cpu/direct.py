@@ -18,9 +18,9 @@ from knn_xp.kernels.cpu.shares import (
     merge_parts,
     next_task,
     own_memory,
+    report,
     seats_to_open,
     shares_of,
-    spend,
 )
 from knn_xp.kernels.cpu.singly import TOGETHER, nearest_singly, singly_figures
 from knn_xp.kernels.cpu.staging import abreast_figures, nearest_abreast
@@ -173,8 +173,8 @@ def _search(
             finite = nearest_singly(
                 figures[13:], measure, queries, rows, low, high, reach, near, near_rows, rest
             )
-        spend(memory, np.int64(not finite))
+        report(memory, not finite)
     dismiss(board, invited)
     if not seat:
         merge_parts(shares, memory, distances, indices)
-    return spend(memory, np.int64(0))
+    return report(memory, np.bool_(False))

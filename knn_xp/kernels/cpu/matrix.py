@@ -64,8 +64,9 @@ def as_held(rows: np.ndarray, threads: int = 1) -> np.ndarray:
 
 def as_asked(queries: np.ndarray, row_size: int, resources: Resources, threads: int) -> np.ndarray:
     """Do `as_held` for queries. Against rows of bytes they too become bytes, if that loses nothing."""
-    if _may_narrow(queries, row_size) and are_bytes(queries[:1]):
-        queries = narrowed(queries, resources._replace(threads=threads))
+    if _may_narrow(queries, row_size) and are_bytes(head := queries[: 1 + 4096 // queries.shape[1]]):
+        few = len(head) == len(queries)
+        queries = head.astype(_BYTE) if few else narrowed(queries, resources._replace(threads=threads))
     return as_held(queries, threads)
 
 

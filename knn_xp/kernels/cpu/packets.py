@@ -7,14 +7,14 @@ import numpy as np
 
 from knn_xp.kernels.cpu.abreast import FINISH, PAUSE, TIGHTEN, Run, advance, begin
 from knn_xp.kernels.cpu.bounds import Judge, score_limits
-from knn_xp.kernels.cpu.coded import Block, Panels, allowed_by, rows_in, share_of
+from knn_xp.kernels.cpu.coded import Allowance, Block, Panels, account, allowed_by, finish, rows_in, share_of
 from knn_xp.kernels.cpu.crew import invite
 from knn_xp.kernels.cpu.distance import accumulate
 from knn_xp.kernels.cpu.formats import QUERY_TERMS, ROW_TERMS
 from knn_xp.kernels.cpu.groups import Room, Search, divide, group_of, words_in
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, Steady, cut, inline, layer
 from knn_xp.kernels.cpu.keeping import RADIUS
-from knn_xp.kernels.cpu.shares import Shares, finish, next_task, own_memory, seats_to_open, spend_share
+from knn_xp.kernels.cpu.shares import Shares, next_task, own_memory, seats_to_open
 from knn_xp.kernels.cpu.transpose import set_abreast
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
 from knn_xp.kernels.cpu.vectors import SHORT, lanes_above, load_short, maximum, nonzero, splat_short
@@ -39,19 +39,19 @@ def search_packets(
     judge: Judge,
     whole: Block,
     part: tuple[int, int],
-    allowance: int,
+    allowance: Allowance,
     room: Room,
     memory: np.ndarray,
 ) -> bool:
     """Do `knn_xp.kernels.cpu.scan.search_block` in packets. With a tree the rows are in one part."""
-    invited, lasts = invite(board, seats_to_open(seat, shares, memory, allowance)), True
+    invited, lasts = invite(board, seats_to_open(seat, shares, memory, allowance.start)), True
     scratch, rest = cut(own_memory(seat, shares, memory), _SCRATCH[0] * _SCRATCH[1])
     groups, lists, ranking, deferred = divide(rest, room)
     while lasts:
         task = next_task(shares, memory, whole.distances, whole.indices)
         if not len(task.distances):
             break
-        block, piece, most = share_of(task, shares, whole, part, allowance)
+        block, piece, most = share_of(task, shares, whole, part, memory)
         search = Search(
             panels.form,
             judge,
@@ -65,8 +65,8 @@ def search_packets(
             deferred,
         )
         left = _search_task(search, panels, tree, block, piece, most, scratch.reshape(_SCRATCH))
-        lasts = spend_share(memory, most, left)
-    return finish(seat, board, invited, shares, memory, whole.distances, whole.indices)
+        lasts = account(memory, allowance, most, left)
+    return finish(seat, board, invited, shares, memory, whole)
 
 
 @layer

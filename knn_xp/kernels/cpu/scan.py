@@ -16,14 +16,14 @@ from knn_xp.kernels.cpu.candidates import (
     prune,
     settle_pending,
 )
-from knn_xp.kernels.cpu.coded import Block, Panels, allowed_by, share_of
+from knn_xp.kernels.cpu.coded import Allowance, Block, Panels, account, allowed_by, finish, share_of
 from knn_xp.kernels.cpu.crew import invite
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.groups import LINE, line_start
 from knn_xp.kernels.cpu.jit import CACHED_WORDS, Steady, cut, inline, layer, shared
 from knn_xp.kernels.cpu.marking import GROUP, TILE, score_panels
 from knn_xp.kernels.cpu.ranking import clear
-from knn_xp.kernels.cpu.shares import Shares, finish, next_task, own_memory, seats_to_open, spend_share
+from knn_xp.kernels.cpu.shares import Shares, next_task, own_memory, seats_to_open
 from knn_xp.kernels.cpu.tree import Tree, home_level, home_of, level_of, panels_of
 from knn_xp.kernels.cpu.vectors import absolute, largest_size, load, maximum, mirror, store, total
 from knn_xp.metrics import LANES
@@ -84,22 +84,22 @@ def search_block(
     judge: Judge,
     whole: Block,
     part: tuple[int, int],
-    allowance: int,
+    allowance: Allowance,
     together: int,
     memory: np.ndarray,
 ) -> bool:
-    """Fill in the answers. Return False, unfinished, once more than ``allowance`` rows were verified."""
-    invited, lasts = invite(board, seats_to_open(seat, shares, memory, allowance)), True
+    """Fill in the answers. Return False, unfinished, once the ``allowance`` has run out."""
+    invited, lasts = invite(board, seats_to_open(seat, shares, memory, allowance.start)), True
     k = whole.distances.shape[1]
     pending, scratch = scan_memory(own_memory(seat, shares, memory), together, k, tree.depth)
     while lasts:
         task = next_task(shares, memory, whole.distances, whole.indices)
         if not len(task.distances):
             break
-        block, piece, most = share_of(task, shares, whole, part, allowance)
+        block, piece, most = share_of(task, shares, whole, part, memory)
         left = _search_task(panels, tree, judge, block, piece, most, pending, scratch)
-        lasts = spend_share(memory, most, left)
-    return finish(seat, board, invited, shares, memory, whole.distances, whole.indices)
+        lasts = account(memory, allowance, most, left)
+    return finish(seat, board, invited, shares, memory, whole)
 
 
 @layer

@@ -31,7 +31,6 @@ from knn_xp.kernels.cpu.formats import (
 )
 from knn_xp.kernels.cpu.jit import kernel, whole_vectors
 from knn_xp.kernels.cpu.matrix import as_asked, as_held, as_matrix, asked_bytes, copied_bytes
-from knn_xp.kernels.cpu.shares import MOST_ALLOWED
 from knn_xp.kernels.cpu.transpose import transpose
 from knn_xp.kernels.cpu.tree import empty_tree, find_homes, grow
 from knn_xp.kernels.cpu.vectors import SHORT
@@ -186,32 +185,21 @@ class CodeScreen:
         best = Neighbours(np.empty((count, k)), np.empty((count, k), np.int64))
         codes, points, slack = self._encode(queries)
         extent = self._extent if part[1] == 1 else self._extent._replace(rows=self._extent.rows // part[1])
-        abreast = self._goes_abreast(count, k, points)
-        search, shares, sizes, words, work = course_for(
-            extent, count, k, abreast, threads, self._resources.for_tile
+        course = course_for(
+            extent, count, k, self._goes_abreast(count, k, points), threads, self._resources.for_tile
         )
         few = count < REPAYS_A_FALLBACK and self._allowance < math.inf
-        share = (
-            _share_of_direct(self._metric, extent, row_size, count, k) if few else self._allowance * part[1]
-        )
-        allowance = int(
-            min(MOST_ALLOWED, max(-1, count * (share * max(1, extent.rows) + 16 * k * shares.parts)))
+        allowed = (
+            _worth_verifying(self._metric, extent, row_size, count, k)
+            if few
+            else self._allowance * self._extent.rows
         )
         block = Block(
             as_matrix(queries), *codes, points, slack, np.ascontiguousarray(radii, np.float64), *best
         )
-        crew = 0, board_with(shares.seats - 1, work), shares
-        pruned = search(
-            *crew,
-            self._panels,
-            self._tree,
-            self._judge,
-            block,
-            part,
-            allowance,
-            sizes,
-            np.empty(words, np.int32),
-        )
+        crew = 0, board_with(course.shares.seats - 1, course.work), course.shares
+        job = self._panels, self._tree, self._judge, block, part, course.allowance(allowed, k)
+        pruned = course.search(*crew, *job, course.sizes, np.empty(course.words, np.int32))
         self._record.note(count, pruned)
         if pruned:
             return best
@@ -235,10 +223,10 @@ class CodeScreen:
 
 
 @functools.lru_cache(256)
-def _share_of_direct(metric: Metric, extent: Extent, item_size: int, count: int, k: int) -> float:
-    """Return the share of the rows that can be verified in a third of the time of a search without codes."""
-    rows, width = max(1, extent.rows), extent.width
-    return direct_work(metric, rows, width, item_size, count, k) / (3 * rows * _SURVIVOR(width * item_size))
+def _worth_verifying(metric: Metric, extent: Extent, item_size: int, count: int, k: int) -> float:
+    """Return the rows that can be verified in a third of the time of a search without codes."""
+    rows, width, *_ = extent
+    return direct_work(metric, rows, width, item_size, count, k) / (3 * _SURVIVOR(width * item_size))
 
 
 def _points(rows: np.ndarray, guide: Embedding, form: Format) -> Codes:

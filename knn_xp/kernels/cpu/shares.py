@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.crew import add_at_once, claim, dismiss
+from knn_xp.kernels.cpu.crew import add_at_once, claim
 from knn_xp.kernels.cpu.groups import LINE
 from knn_xp.kernels.cpu.jit import helper, inline, layer, whole_vectors
 from knn_xp.kernels.cpu.ranking import RANKING_ROWS, keep_best, listed
 from knn_xp.search.select import NO_ROW
 
-# An allowance that no search can use up.
-MOST_ALLOWED = 1 << 50
-_CLAIMED, _LEFT, _TALLY = 0, 1, 2 * LINE
+# In the tally: the tasks claimed, the rows that may still be verified, and the tasks that went wrong.
+_CLAIMED, _LEFT, _FAULTS, _TALLY = 0, 1, 2, 2 * LINE
 
 
 class Shares(NamedTuple):
@@ -55,20 +54,20 @@ def seats_to_open(seat: int, shares: Shares, memory: np.ndarray, allowance: int)
     if seat:
         return 0
     tally = _tally(memory)
-    tally[_CLAIMED], tally[_LEFT] = 0, allowance
+    tally[_CLAIMED], tally[_LEFT], tally[_FAULTS] = 0, allowance, 0
     return shares.seats - 1
 
 
 @inline
-def spend(memory: np.ndarray, amount: int) -> bool:
-    """Take from the allowance that all seats share, and tell whether it has lasted."""
-    return bool(add_at_once(_tally(memory), _LEFT, -amount) >= amount)
+def spend(memory: np.ndarray, amount: int) -> int:
+    """Take from the allowance, and return what was left before."""
+    return int(add_at_once(_tally(memory), _LEFT, -amount))
 
 
 @inline
-def spend_share(memory: np.ndarray, given: int, left: int) -> bool:
-    """Do `spend` for a task. One that has less than nothing ``left`` is unfinished, and ends the search."""
-    return spend(memory, given - left if left >= 0 else MOST_ALLOWED + 1)
+def report(memory: np.ndarray, fault: bool) -> bool:
+    """Say whether a task went wrong, and tell whether all so far have gone well."""
+    return not (add_at_once(_tally(memory), _FAULTS, np.int64(fault)) or fault)
 
 
 @inline
@@ -79,24 +78,6 @@ def next_task(shares: Shares, memory: np.ndarray, distances: np.ndarray, indices
     if part:
         distances, indices = _answers_of(part, shares, memory, distances.shape)
     return Task(start, part, distances[start : start + shares.block], indices[start : start + shares.block])
-
-
-@inline
-def finish(
-    seat: int,
-    board: np.ndarray,
-    invited: int,
-    shares: Shares,
-    memory: np.ndarray,
-    distances: np.ndarray,
-    indices: np.ndarray,
-) -> bool:
-    """Wait for the helpers, and complete the answers if the allowance has lasted. Tell whether it has."""
-    dismiss(board, invited)
-    lasted = spend(memory, np.int64(0))
-    if lasted and not seat:
-        merge_parts(shares, memory, distances, indices)
-    return lasted
 
 
 @helper
