@@ -60,6 +60,7 @@ def advance(search: Search, number: int, first: int, run: Run, spans: np.ndarray
     group, form, verified = group_of(search, number), search.form, 0
     count, capacity = int(np.int64(group.terms.view(np.int32)[COUNT])), len(group.slots)
     arrays = run.words, run.terms, group.words, group.terms, group.scores, group.slots
+    most_wanted = min(SHORT, len(search.distances) - first) * search.distances.shape[1]
     start = stop = taken = 0
     while True:
         while start >= stop and taken < len(spans):
@@ -75,7 +76,7 @@ def advance(search: Search, number: int, first: int, run: Run, spans: np.ndarray
             if count >= search.distances.shape[1]:
                 tighten(search, group, group.scores, count)
             count = _drop_far_rows(search, group, count)
-            if 2 * count > capacity:
+            if count > max(capacity // 2, most_wanted):
                 count = drop_spare_copies(search, group, count)
             if 2 * count > capacity or (is_last and then == FINISH):
                 verified += settle_group(search, number, first, count, is_last and then == FINISH)

@@ -52,7 +52,7 @@ def rows_in(panels: Panels, part: tuple[int, int]) -> tuple[int, int]:
 @inline
 def allowed_by(progress: float, allowance: int) -> float:
     """Return how much of an allowance may be gone part of the way through, so that a hopeless search ends soon."""
-    return allowance * (0.3 + 0.7 * progress)
+    return allowance * (0.15 + 0.85 * progress)
 
 
 @inline

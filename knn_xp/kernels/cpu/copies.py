@@ -1,6 +1,7 @@
 """Find the sets of equal rows, and turn the nearest sets into the nearest rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from knn_xp.kernels.cpu.jit import Steady, inline
 from knn_xp.kernels.cpu.matrix import Matrix, as_matrix, copied_bytes
 from knn_xp.kernels.cpu.ranking import clear
 from knn_xp.kernels.cpu.vectors import (
+    SHORT,
     lanes_above,
     load,
+    load_short,
     nonzero,
     prefetch,
     read_as,
     splat,
-    splat_eight,
     total,
     where_less,
 )
@@ -26,7 +28,10 @@ from knn_xp.search.engines import Cost
 from knn_xp.search.select import NO_ROW, Neighbours
 
 THIN_ROW = Cost(9, 0.15)
-_KEYS = np.sqrt([2.0, 3.0, 5.0, 7.0]).view(np.int64) * 0x2545F4914F6CDD1D
+# The bytes in a vector of 32-bit words.
+_LONG_STEP = 4 * LANES
+_ODD = 0x2545F4914F6CDD1D
+_KEYS = np.cos(np.arange(1.0, SHORT + 1)).view(np.int64) * _ODD
 
 
 class EqualRows:
@@ -134,26 +139,46 @@ def _find_sets(rows: Matrix, step: int, table: np.ndarray, lists: np.ndarray) ->
 @inline
 def _hash(rows: Matrix, row: int) -> int:
     """Return 31 bits that depend on every value of a row and on its place, but not on the sign of a zero."""
-    size = rows.width * rows.item_size
-    keys = sums = first_keys = read_as(load(_KEYS, np.uint8, 0, LANES), np.int64)
-    for byte in range(0, size, LANES):
-        prefetch(rows.data, row * size + byte + 4096)
-        words = read_as(load(rows.data, np.uint8, row * size + byte, size - byte), np.int32)
-        # A negative zero of either size has one word that is not zero, and that is the least int32.
-        words = where_less(words, splat_eight(1 - 2**31, np.int32), words - words, words)
-        keyed = read_as(words, np.int64) + keys
-        sums, keys = sums + keyed + (keyed & 0xFFFFFFFF) * ((keyed >> 32) & 0xFFFFFFFF), keys + first_keys
-    bits = total(sums)
-    return int(((bits ^ (bits >> 32)) * 0x2545F4914F6CDD1D >> 33) & 0x7FFFFFFF)
+    size, bits = rows.width * rows.item_size, 0
+    own, keys, whole = rows.data[row * size :], load_short(_KEYS, 0), size & -_LONG_STEP
+    if whole:
+        sums = keys
+        for byte in range(0, whole, _LONG_STEP):
+            prefetch(own, byte + 4096)
+            prefetch(own, byte + 4160)
+            sums, keys = (
+                sums + _mixed(load(own, np.int32, byte >> 2, LANES), keys),
+                keys + load_short(_KEYS, 0),
+            )
+        bits = total(sums)
+    for byte in range(whole, size, LANES):
+        prefetch(own, byte + 4096)
+        few_keys = read_as(load(_KEYS, np.uint8, byte - whole, LANES), np.int64)
+        bits += total(_mixed(read_as(load(own, np.uint8, byte, size - byte), np.int32), few_keys))
+    return int(((bits ^ (bits >> 32)) * _ODD >> 33) & 0x7FFFFFFF)
+
+
+@inline
+def _mixed(words: Any, keys: Any) -> Any:
+    # A negative zero of either size has one word that is not zero, and that is the least int32.
+    zeros = words - words
+    keyed = read_as(where_less(words, zeros + (1 - 2**31), zeros, words), np.int64) + keys
+    return keyed + (keyed & 0xFFFFFFFF) * ((keyed >> 32) & 0xFFFFFFFF)
 
 
 @inline
 def differ(rows: Matrix, row: int, other: int) -> bool:
-    size, gaps = rows.width * rows.item_size, splat(0, np.uint8)
-    for byte in range(0, size, LANES):
-        ours = load(rows.data, np.uint8, row * size + byte, size - byte)
-        gaps = gaps | (ours - load(rows.data, np.uint8, other * size + byte, size - byte))
-    return bool(lanes_above(nonzero(gaps), 0) and pair_sum(np.int64(COUNT_NORM), rows, row, rows, other))
+    """Tell whether two rows differ in any value. Equal rows nearly always have equal bytes, which is quicker to see."""
+    size, gaps, few_gaps = rows.width * rows.item_size, splat(0, np.int32), splat(0, np.uint8)
+    ours, theirs, whole = rows.data[row * size :], rows.data[other * size :], size & -_LONG_STEP
+    for word in range(0, whole >> 2, LANES):
+        gaps = gaps | (load(ours, np.int32, word, LANES) - load(theirs, np.int32, word, LANES))
+    for byte in range(whole, size, LANES):
+        few_gaps = few_gaps | (
+            load(ours, np.uint8, byte, size - byte) - load(theirs, np.uint8, byte, size - byte)
+        )
+    in_bytes = lanes_above(nonzero(gaps), 0) | lanes_above(nonzero(few_gaps), 0)
+    return bool(in_bytes and pair_sum(np.int64(COUNT_NORM), rows, row, rows, other))
 
 
 @Steady

@@ -48,11 +48,13 @@ class Course(NamedTuple):
     work: float
     # The tasks whose allowance is pooled from the start, so that a few hard queries do not end the search.
     pooled: int
+    # A task that gives up loses its work so far, so one that knows its progress may go on for longer.
+    patience: int
 
     def allowance(self, each_query: float, k: int) -> Allowance:
         """Return the allowance, given the rows that a query may verify beyond a few times its nearest."""
         block, parts, *_ = self.shares
-        each = int(min(_MOST_ALLOWED, max(-1, block * (each_query / parts + 16 * k))))
+        each = int(min(_MOST_ALLOWED, max(-1, self.patience * block * (each_query / parts + 16 * k))))
         return Allowance(each * self.pooled, each)
 
 
@@ -81,4 +83,12 @@ def course_for(extent: Extent, count: int, k: int, abreast: bool, threads: int, 
         words = scan_words(sizes, k, extent.depth)
     shares, words = shares_of(count, k, block, parts, threads, words)
     pooled = max(shares.seats, min(count, WALKED_TOGETHER) // block * parts)
-    return Course(search_packets if abreast else search_block, shares, sizes, words, work, pooled)
+    return Course(
+        search_packets if abreast else search_block,
+        shares,
+        sizes,
+        words,
+        work,
+        pooled,
+        2 if abreast or not extent.depth else 1,
+    )

@@ -5,14 +5,14 @@ import numpy as np
 from knn_xp.kernels.cpu.bounds import row_in
 from knn_xp.kernels.cpu.copies import differ
 from knn_xp.kernels.cpu.groups import Group, Search, scratch_of
-from knn_xp.kernels.cpu.jit import inline
+from knn_xp.kernels.cpu.jit import helper
 from knn_xp.kernels.cpu.vectors import SHORT, load_short, read_as, store, total
 
 # Rows that are watched at once, each with a hash of its scores, its last copy, and at most the copies up to that.
 _WATCHED, _HASH, _LAST, _COPIES = 64, 0, 1, 2
 
 
-@inline
+@helper
 def drop_spare_copies(search: Search, group: Group, count: int) -> int:
     """Shorten the list by rows that have k equal rows before them, and so lose every tie."""
     owners, places = scratch_of(search)[:2]

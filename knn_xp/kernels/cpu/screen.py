@@ -46,8 +46,8 @@ _FEWEST_ABREAST = 10
 _SURVIVOR = Cost(20, 0.04)
 # Verifying this many rows repays turning a query into bytes.
 _WORTH_NARROWING = 16
-# Nanoseconds to code a query, by its columns, and those that are better spent before a crew starts than in a pool.
-_CODING, _HANDING_OVER = Cost(22, 0.22), 1.5e5
+# With a crew, one thread codes each query and passes on each neighbour. A pool takes this long to share that out too.
+_CODING, _MERGING, _HANDING_OVER = Cost(22, 0.22), 4, 1.5e5
 _NO_POINTS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
 
 
@@ -158,7 +158,7 @@ class CodeScreen:
         each = asked_bytes(like, self._judge.rows.item_size) + self._coding_bytes(like) + 48 * k + 64
         memory = block_bytes(each, 12 * capacity(k) + 256, WALKED_TOGETHER, self._resources)
         coding = _CODING(width / 8 if self._form.code == BITS else width * (1 + self._projects))
-        brief = queries * coding < _HANDING_OVER and queries * work < LONGEST_SHARE * threads
+        brief = queries * (coding + _MERGING * k) < _HANDING_OVER and queries * work < LONGEST_SHARE * threads
         if brief and queries * memory < self._resources.for_tile:
             return queries, 1
         size, parts = share_work(queries, k, work, memory, self._resources, width * like.itemsize)
