@@ -185,8 +185,17 @@ def take_rows(array: Array, rows: Array | slice) -> Array:
         return place.xp.take(array, rows, axis=0)
 
 
+def _holds_plain_rows(array: Array) -> bool:
+    return type(array) is np.ndarray and array.ndim == 2 and array.size > 0 and array.flags.c_contiguous
+
+
 def put_rows(array: Array, rows: Array | slice, values: Array) -> None:
     """Set ``array[rows] = values`` in place, for distinct ``rows``."""
+    if type(rows) is np.ndarray and _holds_plain_rows(array) and _holds_plain_rows(values):
+        # NumPy moves single items several times faster than short rows.
+        item = f"V{array.shape[1] * array.itemsize}"
+        array.view(item)[:, 0].put(rows, values.astype(array.dtype, copy=False).view(item))
+        return
     if isinstance(rows, slice) or _indexes_like_numpy(array):
         array[rows, ...] = values
         return

@@ -90,7 +90,8 @@ def lowest_scores(typer: Any, sizes: Any, arrays: Any) -> Any:
 def two_lowest(typer: Any, sizes: Any, arrays: Any) -> Any:
     """Write three vectors: each query's lowest key, its second lowest, and the first row of the lowest one's run.
 
-    A key is the bits of a score, with the last few replaced by the row's place in its run of `AT_ONCE`.
+    A key is the bits of a score, with the last few replaced by the row's place in its run of `AT_ONCE`. Of keys that
+    differ only in those, the first row's counts as the lowest.
     The arguments are as for `lowest_scores`, with rows in place of runs. The last run is read whole.
     """
 
@@ -200,11 +201,10 @@ class _RowLoop(Loop):
             ]
             old, new = [builder.load(lowest), builder.load(second)], _two_of(builder, keys)
             here = self.spread(builder.trunc(first, I32))
-            builder.store(
-                builder.select(builder.icmp_signed("<", new[0], old[0]), here, builder.load(run)), run
-            )
-            for key, place in zip(_two_of(builder, [old, new]), (lowest, second), strict=True):
-                builder.store(key, place)
+            better = builder.icmp_signed("<", builder.or_(new[0], self.spread(I32(AT_ONCE - 1))), old[0])
+            builder.store(builder.select(better, here, builder.load(run)), run)
+            builder.store(builder.select(better, new[0], old[0]), lowest)
+            builder.store(_two_of(builder, [old, new])[1], second)
 
     def survives(self, scores: list[Any], of_row: Callable[[int], Any]) -> Any:
         builder, close = self.builder, []

@@ -80,8 +80,8 @@ def as_matrix(rows: np.ndarray) -> Matrix:
 
 @inline
 def cached_rows(rows: Matrix) -> int:
-    """Return how many rows stay in the cache while others pass over them."""
-    return 1 + (1 << 17) // (rows.width * rows.item_size)
+    """Return how many rows stay in the cache while others pass over them, in whole stacks."""
+    return ((1 << 17) // (rows.width * rows.item_size) + STACK) & -STACK
 
 
 @inline

@@ -32,7 +32,7 @@ from knn_xp.kernels.cpu.formats import (
 from knn_xp.kernels.cpu.jit import kernel, whole_vectors
 from knn_xp.kernels.cpu.matrix import as_asked, as_held, as_matrix, asked_bytes, copied_bytes
 from knn_xp.kernels.cpu.transpose import transpose
-from knn_xp.kernels.cpu.tree import empty_tree, find_homes, grow
+from knn_xp.kernels.cpu.tree import empty_tree, find_homes, grow, leaves_of_ends, order_by_home
 from knn_xp.kernels.cpu.vectors import SHORT
 from knn_xp.metrics import LANES, Metric
 from knn_xp.resources import run
@@ -118,7 +118,7 @@ class CodeScreen:
         """Cut rows into whole panels, few enough to stay in the cache and to give every thread some."""
         (count, width), resources = rows.shape, self._resources
         # Bits are so quick to make that small blocks would be mostly overhead.
-        least, most = (1 << 21, 1 << 21) if self._form.code == BITS else (1 << 15, 1 << 18)
+        least, most = (1 << 21, 1 << 21) if self._form.code == BITS else (1 << 17, 1 << 18)
         # The more threads wait for the interpreter between steps, the longer those must be.
         values = min(most * math.isqrt(resources.threads), max(least, count * width // resources.threads))
         size = min(
@@ -168,13 +168,19 @@ class CodeScreen:
         guide = self._guide
         if guide is None:
             return None
-        homes = np.empty(len(queries), np.int64)
+        homes, order = np.empty(len(queries), np.int32), np.empty(len(queries), np.int64)
+        # Order matters only to speed, so where the cuts can be put in the queries' units, those need no coding.
+        as_given, cuts = guide.axes is None and not guide.unit, self._tree.cuts.astype(np.float64)
+        if as_given:
+            cuts = cuts / guide.scale + guide.centre[self._tree.axes]
 
         def place(block: slice) -> None:
-            find_homes(self._tree, _points(queries[block], guide, self._form).points, homes[block])
+            points = queries[block] if as_given else _points(queries[block], guide, self._form).points
+            find_homes(self._tree, cuts, as_matrix(points), homes[block])
 
         run(place, self._blocks(queries), self._resources.threads)
-        return np.sort(homes << 32 | np.arange(len(queries))) & 0xFFFFFFFF
+        order_by_home(homes, np.zeros(2 * len(cuts), np.int32), order)
+        return order
 
     def nearest(
         self, queries: np.ndarray, k: int, radii: np.ndarray, part: tuple[int, int], threads: int = 1
@@ -215,10 +221,9 @@ class CodeScreen:
         if guide.axes is not None:
             return False
         # A packet visits the leaves of all its queries, so they must be close. They come in the order of leaves.
-        homes = np.empty(2, np.int64)
-        find_homes(self._tree, points[[0, -1]], homes)
+        first, last = leaves_of_ends(self._tree, points)
         return bool(
-            0 <= (homes[1] - homes[0]) * (rows >> self._tree.depth) <= count * (16 if guide.width <= 4 else 4)
+            0 <= (last - first) * (rows >> self._tree.depth) <= count * (16 if guide.width <= 4 else 4)
         )
 
 

@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_xp.kernels.cpu.jit import helper, inline, kernel
+from knn_xp.kernels.cpu.jit import Steady, helper, inline, kernel
+from knn_xp.kernels.cpu.matrix import Matrix
 from knn_xp.kernels.cpu.vectors import highest_bit, load, minimum, mirror, splat, store
 from knn_xp.metrics import LANES
 from knn_xp.resources import run
+
+# Fewer points take less time than waking threads for each level.
+_WORTH_SHARING = 8192
 
 
 class Tree(NamedTuple):
@@ -27,7 +31,7 @@ class Tree(NamedTuple):
 def empty_tree(rows: int, depth: int) -> Tree:
     nodes = 1 << depth
     boxes = np.empty((2 * nodes, LANES), np.float32)
-    return Tree(depth, -(-rows // LANES), np.empty(nodes, np.int32), np.empty(nodes, np.float32), boxes)
+    return Tree(depth, -(-rows // LANES), np.zeros(nodes, np.int32), np.zeros(nodes, np.float32), boxes)
 
 
 def grow(tree: Tree, points: np.ndarray, slack: np.ndarray, threads: int) -> np.ndarray:
@@ -35,6 +39,7 @@ def grow(tree: Tree, points: np.ndarray, slack: np.ndarray, threads: int) -> np.
     keys = np.arange(len(points), dtype=np.int64)
     # More subtrees than threads even them out, but each shared level costs a round of waking them.
     shared = min(tree.depth, (threads - 1).bit_length() + 2 * (len(points) > 1 << 17))
+    shared *= len(points) > _WORTH_SHARING
     for level in range(shared + 1):
         # Below the shared levels, a thread takes a whole subtree, which then stays in its cache.
         nodes, whole = range(1 << level, 2 << level), level == shared
@@ -70,23 +75,53 @@ def home_of(tree: Tree, points: np.ndarray, row: int, level: int) -> int:
     """Return the node at ``level`` that a point falls in."""
     node = 1
     for _ in range(level):
-        node = _child(tree, points, row, node)
+        at = np.uint64(node)
+        node = int(2 * node + (points[np.uint64(row), np.uint32(tree.axes[at])] >= tree.cuts[at]))
     return node
 
 
-@inline
-def _child(tree: Tree, points: np.ndarray, row: int, node: int) -> int:
-    at = np.uint64(node)
-    return int(2 * node + (points[np.uint64(row), np.uint32(tree.axes[at])] >= tree.cuts[at]))
+@Steady
+def leaves_of_ends(tree: Tree, points: np.ndarray) -> tuple[int, int]:
+    """Return the leaves that the first and the last point fall in."""
+    return home_of(tree, points, np.int64(0), tree.depth), home_of(tree, points, len(points) - 1, tree.depth)
 
 
-@kernel
-def find_homes(tree: Tree, points: np.ndarray, homes: np.ndarray) -> None:
-    """Do `home_of` for the leaves of all points, a level at a time so that their reads overlap."""
-    homes[:] = 1
-    for _ in range(tree.depth):
-        for row in range(len(points)):
-            homes[row] = _child(tree, points, row, homes[row])
+@Steady
+def find_homes(tree: Tree, cuts: np.ndarray, rows: Matrix, homes: np.ndarray) -> None:
+    """Find the leaf that each row falls in, given the ``cuts`` in its units. A level at a time, their reads overlap."""
+    singles, doubles = (
+        rows.data[: len(rows.data) & -4].view(np.float32),
+        rows.data[: len(rows.data) & -8].view(np.float64),
+    )
+    for first in range(0, len(homes), 256):
+        own = homes[first : first + 256]
+        own[:] = 1
+        for _ in range(tree.depth):
+            for row in range(len(own)):
+                node = np.uint32(own[row])
+                at = np.uint64((first + row) * rows.width + tree.axes[node])
+                value = (
+                    singles[at]
+                    if rows.item_size == 4
+                    else doubles[at]
+                    if rows.item_size == 8
+                    else rows.data[at]
+                )
+                own[row] = 2 * node + (value >= cuts[node])
+
+
+@Steady
+def order_by_home(homes: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
+    """Sort by counting, in ``starts``, which has a zero for each node."""
+    for home in homes:
+        starts[np.uint32(home)] += 1
+    before = 0
+    for node in range(len(starts)):
+        starts[node], before = before, before + starts[node]
+    for row in range(len(homes)):
+        home = np.uint32(homes[row])
+        order[np.uint32(starts[home])] = row
+        starts[home] += 1
 
 
 @inline

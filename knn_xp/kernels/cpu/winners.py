@@ -4,17 +4,20 @@ import numpy as np
 
 from knn_xp.kernels.cpu.abreast import Run
 from knn_xp.kernels.cpu.bounds import floor_of, score_limits, upper_bounds
-from knn_xp.kernels.cpu.distance import measure_rows
+from knn_xp.kernels.cpu.distance import MINKOWSKI, measure_rows
 from knn_xp.kernels.cpu.formats import ABOVE, BELOW
 from knn_xp.kernels.cpu.groups import Search, group_of, scratch_of
 from knn_xp.kernels.cpu.jit import layer
 from knn_xp.kernels.cpu.keeping import AT_ONCE, RADIUS, two_lowest
 from knn_xp.kernels.cpu.vectors import SHORT, lanes_above, load_short, minimum, read_as
 
+# Without slack scores are whole numbers. Up to this a key holds all of one, so a tie is true and the first row wins it.
+_EXACT_KEYS = 2.0**20
+
 
 @layer
 def pick_winners(search: Search, first: int, run: Run, rows: int) -> bool:
-    """Answer the one group's queries from ``first`` on, or return False if any has two rows within reach.
+    """Answer the one group's queries from ``first`` on, or return False if any has two rows that might be nearest.
 
     The rows must be as `knn_xp.kernels.cpu.scouting.scout` needs them.
     """
@@ -27,9 +30,11 @@ def pick_winners(search: Search, first: int, run: Run, rows: int) -> bool:
     )
     radii = upper_bounds(form, floor_of(search.judge), lowest, load_short(group.terms, ABOVE * SHORT))
     reach = minimum(radii, load_short(group.terms, RADIUS * SHORT)) + load_short(group.terms, BELOW * SHORT)
-    if lanes_above(second, score_limits(form, reach)) != 0xFFFF:
+    judge, clear = search.judge, lanes_above(second, score_limits(form, reach))
+    if judge.measure.metric != MINKOWSKI:
+        clear |= ~lanes_above(load_short(group.terms, ABOVE * SHORT), 0) & ~lanes_above(lowest, _EXACT_KEYS)
+    if clear & 0xFFFF != 0xFFFF:
         return False
-    judge = search.judge
     for lane in range(min(SHORT, len(search.distances) - first)):
         query, row = first + lane, run.first_slot + keys[2 * SHORT + lane] + (keys[lane] & (AT_ONCE - 1))
         search.indices[query, 0] = row
