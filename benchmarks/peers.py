@@ -73,6 +73,11 @@ def faiss_flat(workload: Workload) -> Ways:
 
     def build(threshold: int, X: np.ndarray) -> Search:
         rows = _float32(X, workload.metric)
+        if workload.one_at_a_time and threshold:
+            # An index takes less time to call than `faiss.knn`, and uses its loops for one query.
+            index = faiss.IndexFlat(rows.shape[1], metric)
+            index.add(rows)
+            return lambda queries, k: index.search(_float32(queries, workload.metric), k)[1]
 
         def search(queries: np.ndarray, k: int) -> np.ndarray:
             faiss.cvar.distance_compute_blas_threshold = threshold
@@ -87,7 +92,9 @@ def faiss_flat(workload: Workload) -> Ways:
         return
     yield "BLAS" if workload.metric != "manhattan" else "loops", functools.partial(build, 0)
     batch = 1 if workload.one_at_a_time else len(workload.searched)
-    if workload.metric != "manhattan" and (batch <= 256 or batch * workload.X.shape[1] < usual):
+    if batch == 1 or (
+        workload.metric != "manhattan" and (batch <= 256 or batch * workload.X.shape[1] < usual)
+    ):
         yield "loops", functools.partial(build, 2**31 - 1)
 
 

@@ -1,4 +1,4 @@
-"""Race the peers on random workloads, then see what ten times the rows or the queries costs."""
+"""Race the peers on random workloads. Without options, also see what ten times the rows or the queries costs."""
 
 import argparse
 from dataclasses import replace
@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks import results
-from benchmarks.synthetic import KINDS, LARGE_WORK, random_cell
+from benchmarks.synthetic import KINDS, LARGE_WORK, random_cell, with_unlike_queries
 from benchmarks.tables import Results, duration, growth_table, mebibytes, ratio, sweep_summary
 from benchmarks.timing import OURS, race
 from benchmarks.workloads import Workload
 
 _ORACLE_EFFORT = 3e8
+_CALLS = 20
 _GROWTH_COLUMNS = {"Gaussian": 64, "low-rank": 256, "clustered": 4, "duplicate-heavy": 32}
 _GROWTH_SIZES = {"base": (30_000, 2_000), "10x rows": (300_000, 2_000), "10x queries": (30_000, 20_000)}
 
@@ -45,9 +46,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cells", type=int, default=60, help="how many; 0 runs only the growth check")
     parser.add_argument("--cell", type=int, nargs="+", help="run only these cells, and store nothing")
-    parser.add_argument(
-        "--large", action="store_true", help="draw only large jobs, and skip the growth check"
-    )
+    parser.add_argument("--large", action="store_true", help="draw only large jobs")
+    parser.add_argument("--unlike", action="store_true", help="make every cell's queries unlike its rows")
+    parser.add_argument("--built", action="store_true", help="time one query a call on a built index")
     parser.add_argument("--metric", default="euclidean", choices=["euclidean", "cosine", "manhattan"])
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contestant (default 3)")
     arguments = parser.parse_args()
@@ -55,6 +56,11 @@ def main() -> None:
     cells = {}
     for number in arguments.cell or range(arguments.cells):
         name, workload = random_cell(arguments.seed, number, arguments.large * LARGE_WORK)
+        if arguments.unlike:
+            way, workload = with_unlike_queries(workload, number)
+            name += f", {way}"
+        if arguments.built:
+            workload = replace(workload, queries=workload.searched[:_CALLS], one_at_a_time=True)
         cells[name] = race(
             replace(workload, metric=arguments.metric), arguments.repeats, effort=_ORACLE_EFFORT
         )
@@ -65,10 +71,11 @@ def main() -> None:
             "Each cell has a sample checked against an exact scan, and the rest against the other answers.\n"
         )
     runs = list(cells.values())
+    kind = "".join(f"-{option}" for option in ("large", "unlike", "built") if getattr(arguments, option))
+    kind += f"-{arguments.metric}" * (arguments.metric != "euclidean")
     if cells and not arguments.cell:
-        kind = "-large" * arguments.large + f"-{arguments.metric}" * (arguments.metric != "euclidean")
         results.save(f"sweep-seed-{arguments.seed}{kind}", cells)
-    if not (arguments.cell or arguments.large) and arguments.metric == "euclidean":
+    if not (arguments.cell or kind):
         growth = _growth(arguments.seed, arguments.repeats)
         results.save("growth", growth)
         print(growth_table(growth))

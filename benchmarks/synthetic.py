@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,6 +50,27 @@ KINDS: dict[str, Callable[[Random, int, int], np.ndarray]] = {
 }
 
 
+def _noise(rng: Random, X: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    return X.std() * (0.5 + 1.5 * _gaussian(rng, *queries.shape))
+
+
+# Each takes the rows, and floats from their distribution.
+_UNLIKE: dict[str, Callable[[Random, np.ndarray, np.ndarray], np.ndarray]] = {
+    "noise": _noise,
+    "times 255": lambda rng, X, queries: queries * 255,
+    "over 255": lambda rng, X, queries: queries / 255,
+    "shifted": lambda rng, X, queries: queries + 5 * X[:2_000].std(axis=0),
+    "shuffled columns": lambda rng, X, queries: queries[:, rng.permutation(queries.shape[1])],
+}
+
+
+def with_unlike_queries(workload: Workload, number: int) -> tuple[str, Workload]:
+    """Return the name of a way in which queries can differ from the rows, and the workload with such queries."""
+    way, dtype = list(_UNLIKE)[number % len(_UNLIKE)], np.result_type(workload.X, np.float32)
+    queries = _UNLIKE[way](np.random.default_rng(number), workload.X, workload.searched.astype(dtype))
+    return way, replace(workload, queries=np.ascontiguousarray(queries, dtype))
+
+
 def random_cell(
     seed: int, number: int, least_work: float = 0, most_work: float = _MOST_WORK
 ) -> tuple[str, Workload]:
@@ -59,7 +81,7 @@ def random_cell(
     rows, columns, queries, k = _random_shape(rng, style == "leave-one-out", least_work, most_work)
     values = KINDS[kind](rng, rows + queries, columns)
     if style == "unlike":
-        values[rows:] = values[:rows].std() * (0.5 + 1.5 * _gaussian(rng, queries, columns))
+        values[rows:] = _noise(rng, values[:rows], values[rows:])
         kind += ", unlike queries"
     values = _as_dtype(rng, values, dtype)
     return f"cell {number} ({kind})", Workload(values[:rows], values[rows:] if queries else None, k)

@@ -78,6 +78,12 @@ def assert_matches(found, expected, metric="euclidean"):
     np.testing.assert_allclose(found[0], expected[0], rtol=tolerance, atol=1e-14 * (metric == "cosine"))
 
 
+def assert_decided(found, distances):
+    """Check answers, bit for bit, against the deciding distances of all pairs."""
+    order = np.argsort(distances, axis=1, kind="stable")[:, : found[1].shape[1]]
+    assert_identical(found, (np.take_along_axis(distances, order, axis=1), order))
+
+
 def assert_identical(found, expected):
     """Require the same rows and the same bits, after rounding for a device that has no float64."""
     np.testing.assert_array_equal(found[1], expected[1])

@@ -7,6 +7,7 @@ import functools
 
 import numpy as np
 
+import knn_xp as kx
 from tests import oracle
 
 _QUERIES = 24
@@ -66,6 +67,11 @@ def always_planned(index):
     """Keep an index from skipping its plan for tiny searches, so that those reach its screens too."""
     index._planner._tiny = None
     return index
+
+
+def built(X, **options):
+    """Return a compiled index that is prepared for many queries, and takes even the fewest to its screen."""
+    return always_planned(kx.Index(X, engine="compiled", expected_queries=10**7, **options))
 
 
 def uneven_crowds():

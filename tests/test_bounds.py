@@ -178,7 +178,7 @@ def screen_holds(case, abreast):
     return finds_rows_at_the_radius(case, functools.partial(screen.nearest, part=(0, 1)))
 
 
-def staging_holds(case, scouts=False, k=8):
+def staging_holds(case, scouts=False, k=8, abreast=True):
     metric, rows = case.setting.metric, as_held(case.X)
 
     def nearest(queries, k, radii):
@@ -186,13 +186,23 @@ def staging_holds(case, scouts=False, k=8):
         job = metric, len(queries), rows.shape[1], rows.itemsize, queries.itemsize
         runs = len(rows) // AT_ONCE * (scouts and metric.name != "cosine")
         with (
-            mock.patch.object(direct, "quickest_way", return_value=Way(True, len(queries), 1)),
+            mock.patch.object(direct, "quickest_way", return_value=Way(abreast, len(queries), 1)),
             mock.patch.object(staging, "runs_to_scout", return_value=runs),
         ):
             route = direct.route_for.__wrapped__(job, 0, len(rows), k, 1, 1 << 20)
         return direct.follow(route, queries, rows, radii)[0]
 
     return metric.name == "hamming" or finds_rows_at_the_radius(case, nearest, k)
+
+
+def estimates_hold(case):
+    """Only float32 is estimated, so the values are first rounded to that."""
+    X, queries = (np.nan_to_num(values.astype(np.float32)) for values in (case.X, case.queries))
+    metric = case.setting.metric
+    distances = oracle.deciding_distances(
+        X, queries, metric.name, metric.p if metric.name == "minkowski" else None
+    )
+    return staging_holds(case._replace(X=X, queries=queries, distances=distances), abreast=False)
 
 
 BOUNDS = {
@@ -208,6 +218,7 @@ BOUNDS = {
     "staging": (staging_holds, "compiled"),
     "scouting": (functools.partial(staging_holds, scouts=True), "compiled"),
     "winners": (functools.partial(staging_holds, k=1), "compiled"),
+    "estimates": (estimates_hold, "compiled"),
 }
 
 

@@ -14,12 +14,6 @@ from tests import oracle
 from tests.samples import METRICS, either_side, whole_numbers
 
 
-def assert_decided(found, distances):
-    """Check answers, bit for bit, against the deciding distances of all pairs."""
-    order = np.argsort(distances, axis=1, kind="stable")[:, : found.indices.shape[1]]
-    oracle.assert_identical(found, (np.take_along_axis(distances, order, axis=1), order))
-
-
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32])
 def test_a_tiny_search_of_a_prepared_index_skips_the_screen(metric, dtype):
@@ -127,7 +121,7 @@ def test_every_width_keeps_the_order_of_the_sum(dtypes, metric):
         )
         distances = oracle.deciding_distances(X, queries, metric)
         for k in (1, 2, 7, 8, 9, 17, 32, 33, 83):
-            assert_decided(kx.kneighbors(X, queries, k, metric=metric, engine="compiled"), distances)
+            oracle.assert_decided(kx.kneighbors(X, queries, k, metric=metric, engine="compiled"), distances)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
@@ -143,8 +137,8 @@ def test_long_rows_that_many_queries_want_are_verified_in_tiles(forced_way, metr
     forced_way(True, len(queries), 1)
     index = kx.Index(X, metric=metric, engine="compiled", expected_queries=10**6, n_jobs=1)
     for k in (15, 62, 400):
-        assert_decided(kx.kneighbors(X, queries, k, metric=metric, engine="compiled"), distances)
-        assert_decided(index.search(queries, k), distances)
+        oracle.assert_decided(kx.kneighbors(X, queries, k, metric=metric, engine="compiled"), distances)
+        oracle.assert_decided(index.search(queries, k), distances)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
@@ -159,7 +153,7 @@ def test_scouting_finds_ties_and_the_rows_past_the_last_run(forced_way, metric, 
     for k in (1, 3):
         assert runs_to_scout(index.setting.metric, len(queries), len(X), columns, k)
         kernel = direct.DirectKernel(X, None, index.setting)
-        assert_decided(kernel.nearest(queries, k, np.full(len(queries), np.inf), (0, 1)), distances)
+        oracle.assert_decided(kernel.nearest(queries, k, np.full(len(queries), np.inf), (0, 1)), distances)
 
 
 @pytest.mark.parametrize("columns", [3, 40, 600])
@@ -173,7 +167,7 @@ def test_cosine_abreast_keeps_rows_that_have_no_bounds(forced_way, columns):
     distances = oracle.deciding_distances(X, queries, "cosine")
     forced_way(True, len(queries), 1)
     for k in (1, 5, 20, 100):
-        assert_decided(kx.kneighbors(X, queries, k, metric="cosine", engine="compiled"), distances)
+        oracle.assert_decided(kx.kneighbors(X, queries, k, metric="cosine", engine="compiled"), distances)
 
 
 @pytest.mark.parametrize("distinct", [3, 200, 5_000])
@@ -195,6 +189,20 @@ def test_the_single_nearest_of_a_few_rows(rows, width, dtype, metric):
     X[-1], queries[1_500:] = X[rows // 2], X[rows // 2]
     found = kx.kneighbors(X, queries, 1, metric=metric, engine="compiled")
     oracle.assert_identical(found, oracle.kneighbors(X, queries, 1, metric))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize(("width", "step"), [(2, 1), (9, 1), (40, 255), (300, 255)])
+def test_the_first_of_bytes_that_tie_is_the_single_nearest(forced_way, width, step, metric):
+    X, queries = (
+        whole_numbers(rows, width, np.uint8, 4 if step == 1 else 2) * np.uint8(step) for rows in (301, 99)
+    )
+    # Long distances that differ by little would be equal as keys.
+    X[:, 0], queries[:, 0] = np.arange(len(X))[::-1] // 100, 0
+    forced_way(True, len(queries), 1)
+    kernel = direct.DirectKernel(X, None, kx.Index(X, metric=metric, expected_queries=0).setting)
+    found = kernel.nearest(queries, 1, np.full(len(queries), np.inf), (0, 1))
+    oracle.assert_decided(found, oracle.deciding_distances(X, queries, metric))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int64, np.float32])

@@ -9,8 +9,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import knn_xp as kx
-from knn_xp.kernels.cpu.direct import DirectKernel
-from knn_xp.kernels.cpu.screen import CodeScreen
 from tests import oracle
 from tests.samples import METRICS, NAMES, always_planned, either_side, expected, sample, takes_a_shortcut
 
@@ -192,17 +190,3 @@ def test_a_copied_index_keeps_its_rows_shape_and_metric(numpy_knn, duplicate):
     assert len(index) == len(X)
     assert repr(index) == f"<Index of {len(X)} rows of shape (18, 18), manhattan>"
     assert_array_equal(index.search(queries[0], 7).indices, expected("pixels", 7, "manhattan")[1][0])
-
-
-@pytest.mark.parametrize("n_jobs", [1, 3])
-@pytest.mark.parametrize("count", [1, 12])
-@pytest.mark.parametrize("name", ["gaussian", "pixels", "bits"])
-def test_a_few_queries_that_defeat_the_codes_go_without_them(monkeypatch, name, count, n_jobs):
-    X, spans, among = sample(name)[0], [], DirectKernel.among
-    monkeypatch.setattr(DirectKernel, "among", lambda *given: spans.append(given[4]) or among(*given))
-    monkeypatch.setattr(CodeScreen, "tiling", lambda self, *_: (count, 1 if self._guide else n_jobs))
-    index = always_planned(kx.Index(X, engine="compiled", expected_queries=10**7, n_jobs=n_jobs))
-    queries = np.random.default_rng(0).normal(0, 1e7, (count, X.shape[1]))
-    oracle.assert_matches(index.search(queries, 3), oracle.kneighbors(X, queries, 3))
-    assert sum(last - first for first, last in spans) == len(X)
-    assert len(index._training._kept) == 1

@@ -150,7 +150,8 @@ def _hash(rows: Matrix, row: int) -> int:
                 sums + _mixed(load(own, np.int32, byte >> 2, LANES), keys),
                 keys + load_short(_KEYS, 0),
             )
-        bits = total(sums)
+        # The rest of the row takes the first keys again.
+        bits = total(sums) * _ODD
     for byte in range(whole, size, LANES):
         prefetch(own, byte + 4096)
         few_keys = read_as(load(_KEYS, np.uint8, byte - whole, LANES), np.int64)
