@@ -11,7 +11,7 @@ from knn_xp.kernels.cpu import courses, screen
 from knn_xp.kernels.cpu.shares import shares_of
 from knn_xp.search import driver
 from tests import oracle
-from tests.samples import NAMES, built, expected, sample
+from tests.samples import NAMES, always_planned, built, expected, sample
 
 
 @pytest.fixture
@@ -45,6 +45,31 @@ def test_a_routine_request_is_still_checked():
     bad[1, 7] = 1e200
     with pytest.raises(ValueError, match="exceed the largest float64"):
         index.search(bad, 3)
+
+
+def test_a_borrowed_row_that_has_gone_bad_is_named():
+    X, queries = (values.copy() for values in sample("gaussian"))
+    index = always_planned(kx.Index(X, engine="compiled", expected_queries=0, copy=False))
+    index.search(queries[:1], 3)
+    X[5, 6] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN or infinity, first in row 5, column 6"):
+        index.search(queries[:1], 3)
+
+
+def test_queries_that_must_be_copied_are_another_kind_of_request(driven):
+    X, queries = sample("gaussian")
+    index = built(X)
+    for given in queries, queries, np.asfortranarray(queries):
+        oracle.assert_matches(index.search(given, 5), expected("gaussian", 5))
+    assert len(driven) == 2
+
+
+def test_a_block_is_short_even_if_its_tree_should_prune_nothing():
+    X = np.random.default_rng(0).random((1_000_000, 4), np.float32)
+    index = built(X, n_jobs=1)
+    kept = index._training.kept(index._planner.latest)
+    assert "tree" in index.plan
+    assert kept.screen.tiling(5_000, 1, X)[0] * len(X) < 4e9
 
 
 @pytest.mark.parametrize("zeros", [[], [0], [1, 3], [0, 1, 2, 3]])

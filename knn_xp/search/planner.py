@@ -36,9 +36,11 @@ class Planner:
 
     def without_plan(self, queries: np.ndarray, k: int) -> Neighbours | None:
         """Answer unchecked queries at once, if they are routine or there is too little to do for any plan to pay."""
-        if self._routines and self._plan and queries.ndim == 2 and self._seen < 4 * self._made_for[1]:
-            plan = self._plan.or_fallback(len(queries))
-            if found := self._routines(plan, queries, k):
+        # Another thread may replace these at any time.
+        routines, plan = self._routines, self._plan
+        if routines and plan and queries.ndim == 2 and self._seen < 4 * self._made_for[1]:
+            plan = plan.or_fallback(len(queries))
+            if found := routines(plan, queries, k):
                 self._seen, self._unusual, self.latest = self._seen + len(queries), 0, plan
                 return found
         found = None if self._tiny is None else self._tiny(queries, k)
@@ -48,8 +50,8 @@ class Planner:
 
     def note(self, plan: Plan, queries: Array, k: int) -> None:
         """Let the like of a plain search that has just succeeded become routine."""
-        if self._routines and not self._unusual:
-            self._routines.note(plan, queries, k)
+        if (routines := self._routines) and not self._unusual:
+            routines.note(plan, queries, k)
 
     def expect(self, queries: int) -> None:
         """Note that this many queries are about to arrive, perhaps in several batches."""

@@ -30,9 +30,14 @@ class Extent(NamedTuple):
     depth: int
     guide_width: int
 
+    @property
+    def whole_scan(self) -> float:
+        """The nanoseconds that a query takes to score every row."""
+        return self.rows * (self.words + 5) * 0.01 * NARROWER
+
     def work(self, k: int) -> float:
         """Return the nanoseconds that a query takes."""
-        scanned = self.rows * (self.words + 5) * 0.01 * NARROWER
+        scanned = self.whole_scan
         if self.depth:
             scanned = 50 * k + (scanned / 4 if self.guide_width > _PRUNING_WIDTH else 500)
         return 100 + scanned + k * (10 + self.width / 16) + self.width / 4

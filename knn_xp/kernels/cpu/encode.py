@@ -88,7 +88,7 @@ def projected(rows: np.ndarray, embedding: Embedding) -> Codes:
 def recode(points: Codes, form: Format, *, unsigned: bool) -> Codes:
     """Round float32 codes to another format, adding to their slack."""
     codes = _unprojected(points.points, _identity(points.words.shape[1]), form, unsigned)
-    codes.terms[:, :STEP] += points.terms[:, :STEP] * np.float32(1 + 2.0**-20)
+    codes.terms[:, :STEP] += points.terms[:, :STEP] * np.float32(1 + summation(points.words.shape[1]))
     return codes
 
 

@@ -48,6 +48,7 @@ _SURVIVOR = Cost(20, 0.04)
 _WORTH_NARROWING = 16
 # With a crew, one thread codes each query and passes on each neighbour. A pool takes this long to share that out too.
 _CODING, _MERGING, _HANDING_OVER = Cost(22, 0.22), 4, 1.5e5
+_LONGEST_WALK = 3e8
 _NO_POINTS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
 
 
@@ -159,10 +160,12 @@ class CodeScreen:
         memory = block_bytes(each, 12 * capacity(k) + 256, WALKED_TOGETHER, self._resources)
         coding = _CODING(width / 8 if self._form.code == BITS else width * (1 + self._projects))
         brief = queries * (coding + _MERGING * k) < _HANDING_OVER and queries * work < LONGEST_SHARE * threads
-        if brief and queries * memory < self._resources.for_tile:
+        # Even where a tree prunes nothing, a call must end in time for Ctrl-C.
+        most = max(SHORT, int(_LONGEST_WALK / self._extent.whole_scan)) if self._guide else queries
+        if brief and queries * memory < self._resources.for_tile and queries <= most * threads:
             return queries, 1
         size, parts = share_work(queries, k, work, memory, self._resources, width * like.itemsize)
-        return (size, parts) if self._guide is None else (min(size, -(-queries // parts)), 1)
+        return (size, parts) if self._guide is None else (min(size, -(-queries // parts), most), 1)
 
     def arrange(self, queries: np.ndarray) -> np.ndarray | None:
         guide = self._guide
