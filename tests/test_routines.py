@@ -35,13 +35,22 @@ def test_a_request_like_the_last_skips_the_driver(driven, name, count, metric):
     assert len(driven) == 1 + (count > 1)
 
 
-def test_a_routine_request_is_still_checked():
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "hamming"])
+@pytest.mark.parametrize("name", ["gaussian", "low rank", "pixels", "bits", "points", "repeated"])
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_routine_request_is_still_checked(value, name, metric):
+    X, queries = sample(name)
+    index, bad = built(X, metric=metric), queries[:2].astype(np.float32)
+    index.search(bad, 20)
+    bad[1, 2] = value
+    with pytest.raises(ValueError, match="queries contains NaN or infinity, first in row 1, column 2"):
+        index.search(bad, 20)
+
+
+def test_a_routine_request_that_overflows_is_refused():
     X, queries = (values.astype(np.float64) for values in sample("gaussian"))
     index, bad = built(X, metric="sqeuclidean"), queries[:2].copy()
     index.search(bad, 3)
-    bad[1, 7] = np.nan
-    with pytest.raises(ValueError, match="queries contains NaN or infinity, first in row 1, column 7"):
-        index.search(bad, 3)
     bad[1, 7] = 1e200
     with pytest.raises(ValueError, match="exceed the largest float64"):
         index.search(bad, 3)

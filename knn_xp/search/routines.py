@@ -39,7 +39,9 @@ class Routines:
         radii = self._radii.get(_kind(plan, queries, k))
         if radii is None or (chunk := self._training.kept(plan)) is None:
             return None
-        check_finite(queries, "queries")
+        # Coding the queries would show a bad value.
+        if plan.code is None:
+            check_finite(queries, "queries")
 
         def nearest(some: np.ndarray) -> Neighbours:
             return chunk.screen.nearest(some, k, radii[: len(some)], (0, 1), self._threads)
