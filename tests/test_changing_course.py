@@ -8,7 +8,7 @@ from knn_xp.kernels.cpu.copies import EqualRows
 from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.screen import CodeScreen
 from tests import oracle
-from tests.samples import built, sample
+from tests.samples import built, expected, sample
 
 
 def hopeless(count, X):
@@ -31,14 +31,23 @@ def test_a_few_queries_that_defeat_the_codes_go_without_them(monkeypatch, name, 
 
 def test_a_plan_that_keeps_failing_rests_and_then_returns():
     X, queries = sample("gaussian")
-    index, odd = built(X), hopeless(200, X)
+    index, odd = built(X), hopeless(140, X)
     usual, answer = index.plan, oracle.kneighbors(X, odd, 3)
     for number, query in enumerate(odd):
         oracle.assert_matches(index.search(query, 3), [values[number] for values in answer])
         assert (index.plan == usual) == (number < 32)
     assert "directly" in index.plan
-    for _ in range(50):
-        oracle.assert_matches(index.search(queries, 3), oracle.kneighbors(X, queries, 3))
+    for _ in range(3):
+        oracle.assert_matches(index.search(queries, 3), expected("gaussian", 3))
+    assert index.plan == usual
+
+
+def test_a_large_batch_that_fails_leaves_the_plan_for_single_queries():
+    X, queries = sample("gaussian")
+    index, odd = built(X), hopeless(300, X)
+    usual = index.plan
+    oracle.assert_matches(index.search(odd, 3), oracle.kneighbors(X, odd, 3))
+    index.search(queries[0], 3)
     assert index.plan == usual
 
 

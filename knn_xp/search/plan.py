@@ -19,6 +19,7 @@ _GROUP, _BLOCK = 16, 256
 _CACHED_BYTES = 4 << 20
 # Queries that a screen must fail before preparing its fallback costs less than searching them directly.
 REPAYS_A_FALLBACK = 32
+_FEW = 2 * REPAYS_A_FALLBACK
 
 
 class NotPruning(Exception):
@@ -49,13 +50,14 @@ class Copies(NamedTuple):
 
 
 class Record:
-    """How a plan has fared lately. Once it has failed many queries in a row, it rests for many more."""
+    """How a plan has fared with a few queries at a time. Once it has failed many in a row, it rests for a while."""
 
     failed = resting = 0
 
     def note(self, queries: int, pruned: bool) -> None:
-        self.failed = 0 if pruned else self.failed + queries
-        self.resting = min(16 * self.failed, 4096) if self.failed >= REPAYS_A_FALLBACK else 0
+        if queries <= _FEW:
+            self.failed = 0 if pruned else self.failed + queries
+            self.resting = min(4 * self.failed, 1024) if self.failed >= REPAYS_A_FALLBACK else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +105,7 @@ class Plan:
 
     def or_fallback(self, queries: int) -> "Plan":
         """Return the first plan that is not resting. A large batch loses little by trying one that is."""
-        if self.record.resting <= 0 or queries > 2 * REPAYS_A_FALLBACK or self.fallback is None:
+        if self.record.resting <= 0 or queries > _FEW or self.fallback is None:
             return self
         self.record.resting -= queries
         return self.fallback.or_fallback(queries)

@@ -20,7 +20,7 @@ def _kind(plan: Plan, queries: np.ndarray, k: int) -> tuple[object, ...]:
 
 
 class Routines:
-    """The kinds of request, that a screen answers in one call, with their radii."""
+    """The kinds of request that a screen answers in one call, with their radii."""
 
     def __init__(self, training: Training) -> None:
         self._training, self._threads = training, training.setting.resources.threads
