@@ -10,7 +10,7 @@ from numba import float64, int64
 
 from knn_xp.kernels.cpu import panels
 from knn_xp.kernels.cpu.crew import board_with, claim, dismiss, invite, usual_threads
-from knn_xp.kernels.cpu.distance import Measure, measure_of, measure_rows
+from knn_xp.kernels.cpu.distance import COSINE, Measure, measure_of, measure_rows
 from knn_xp.kernels.cpu.estimates import can_estimate, estimate
 from knn_xp.kernels.cpu.jit import BYTES, HAS_INTEGER_PRODUCTS, entry_of, helper, inline, kernel
 from knn_xp.kernels.cpu.matrix import Matrix, as_held, as_matrix, cached_rows
@@ -148,7 +148,9 @@ def _fill(
     """Fill in ``distances`` in shares of its longer side, and tell whether all are finite."""
     measure, (height, length) = Measure(figures[0], figures[1], figures[2]), distances.shape
     left, right = Matrix(left_data, left_size, width), Matrix(right_data, right_size, width)
-    estimates = figures[3] > 0 and width <= _MOST_ESTIMATED and can_estimate(measure, left, right)
+    # The error in an estimated cosine distance does not shrink with the distance.
+    is_close = width <= _MOST_ESTIMATED and measure.metric != COSINE
+    estimates = figures[3] > 0 and is_close and can_estimate(measure, left, right)
     least, most = (_LEAST_ESTIMATE, _LARGEST_ESTIMATE) if estimates else (0.0, _LARGEST)
     down, across = (seats, 1) if 2 * height >= length else (1, seats)
     if not seat:
