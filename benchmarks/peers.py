@@ -92,7 +92,7 @@ def faiss_flat(workload: Workload) -> Ways:
         return
     yield "BLAS" if workload.metric != "manhattan" else "loops", functools.partial(build, 0)
     batch = 1 if workload.one_at_a_time else len(workload.searched)
-    if batch == 1 or (
+    if workload.one_at_a_time or (
         workload.metric != "manhattan" and (batch <= 256 or batch * workload.X.shape[1] < usual)
     ):
         yield "loops", functools.partial(build, 2**31 - 1)

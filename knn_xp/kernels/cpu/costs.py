@@ -27,6 +27,8 @@ _CODE_COSINE = Cost(2, 0.06 * NARROWER)
 _SELECT_SINGLY, _MERGE = Cost(100, 25), Cost(100, 6)
 # For a query abreast to pick a single nearest row.
 _WIN = 5
+# For a screen to code a row or a query, by its columns.
+ENCODE_ROW = Cost(22, 0.22 * NARROWER)
 _CACHED_BYTE, _FAR_BYTE = 0.008, 0.025
 # To start on a block of queries abreast and on each of its groups, and the queries that share the coding of a row.
 _BLOCK, _GROUP, _SHARING = 3000, 600, 256

@@ -1,7 +1,7 @@
 """What the CPU kernels offer the planner, at costs measured on AVX-512 and scaled to narrower vectors."""
 
 from knn_xp.kernels.cpu.copies import THIN_ROW, first_copies, worth_thinning
-from knn_xp.kernels.cpu.costs import direct_work, selection_work
+from knn_xp.kernels.cpu.costs import ENCODE_ROW, direct_work, selection_work
 from knn_xp.kernels.cpu.direct import DirectKernel
 from knn_xp.kernels.cpu.distinct import DistinctScreen
 from knn_xp.kernels.cpu.formats import INT8_LEVELS
@@ -34,7 +34,7 @@ COMPILED = Engine(
     CodeScreen,
     _codes,
     setup=5e5,
-    encode_row=Cost(22, 0.22 * NARROWER),
+    encode_row=ENCODE_ROW,
     direct_work=direct_work,
     verify_cost=Cost(5, 0.06 * NARROWER),
     selection_work=lambda rows, k: 60 + 1.4 * selection_work(rows, k),

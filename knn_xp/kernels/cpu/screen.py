@@ -9,7 +9,7 @@ from knn_xp.compat import slices, take_rows
 from knn_xp.kernels.cpu.bounds import Judge
 from knn_xp.kernels.cpu.candidates import capacity
 from knn_xp.kernels.cpu.coded import Block, Panels, rows_in
-from knn_xp.kernels.cpu.costs import direct_work
+from knn_xp.kernels.cpu.costs import ENCODE_ROW, direct_work
 from knn_xp.kernels.cpu.courses import WALKED_TOGETHER, Extent, course_for
 from knn_xp.kernels.cpu.crew import LONGEST_SHARE, board_with
 from knn_xp.kernels.cpu.direct import DirectKernel
@@ -47,7 +47,7 @@ _SURVIVOR = Cost(20, 0.04)
 # Verifying this many rows repays turning a query into bytes.
 _WORTH_NARROWING = 16
 # With a crew, one thread codes each query and passes on each neighbour. A pool takes this long to share that out too.
-_CODING, _MERGING, _HANDING_OVER = Cost(22, 0.22), 4, 1.5e5
+_MERGING, _HANDING_OVER = 4, 1.5e5
 _LONGEST_WALK = 3e8
 _NO_POINTS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
 
@@ -158,7 +158,7 @@ class CodeScreen:
         work, width, threads = self._extent.work(k), self._extent.width, self._resources.threads
         each = asked_bytes(like, self._judge.rows.item_size) + self._coding_bytes(like) + 48 * k + 64
         memory = block_bytes(each, 12 * capacity(k) + 256, WALKED_TOGETHER, self._resources)
-        coding = _CODING(width / 8 if self._form.code == BITS else width * (1 + self._projects))
+        coding = ENCODE_ROW(width / 8 if self._form.code == BITS else width * (1 + self._projects))
         brief = queries * (coding + _MERGING * k) < _HANDING_OVER and queries * work < LONGEST_SHARE * threads
         # Even where a tree prunes nothing, a call must end in time for Ctrl-C.
         most = max(SHORT, int(_LONGEST_WALK / self._extent.whole_scan)) if self._guide else queries
